@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXTENSION := perfev/_native/_ffi.abi3.so
+NATIVE := $(wildcard perfev/_native/*.[ch]) perfev/_build.py setup.py
+
+.PHONY: demo test lint bench docs stress test-vm dist dev clean
+
+demo: $(EXTENSION)
+	$(BIN)/python examples/page_map.py
+
+test: dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(CC) -std=gnu11 -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -DPy_LIMITED_API=0x030A0000 -shared -fPIC -o /dev/null \
+		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" perfev/_native/*.c
+
+bench: dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: dev
+	$(BIN)/sphinx-build -q -W --keep-going -b html docs build/docs
+
+test-vm: dev
+	$(BIN)/python -m tests.vm $(ARGS)
+
+dev: $(VENV)/dev-installed $(EXTENSION)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet "setuptools>=77" --editable .
+	touch $@
+
+$(VENV)/dev-installed: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(EXTENSION): $(NATIVE) | $(VENV)/installed
+	$(BIN)/python setup.py --quiet build_ext --inplace --force
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info $(EXTENSION)

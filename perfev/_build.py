@@ -1,0 +1,30 @@
+"""The CFFI API-mode build of perfev._native._ffi."""
+
+import re
+from pathlib import Path
+
+from cffi import FFI
+
+NATIVE = Path(__file__).parent / "_native"
+# The headers that Python sees. Apart from preprocessor lines they hold only what cdef() can parse.
+API_HEADERS = ["system.h", "ring.h", "counters.h", "drain.h", "decode.h", "order.h", "row.h"]
+
+
+def _in_project(pattern: str) -> list[str]:
+    return sorted(f"perfev/_native/{path.name}" for path in NATIVE.glob(pattern))
+
+
+builder = FFI()
+for header in API_HEADERS:
+    builder.cdef(re.sub(r"(?m)^#.*$", "", (NATIVE / header).read_text()))
+builder.set_source(
+    "perfev._native._ffi",
+    "".join(f'#include "{header}"\n' for header in API_HEADERS),
+    sources=_in_project("*.c"),
+    depends=_in_project("*.h"),
+    include_dirs=["perfev/_native"],
+    define_macros=[("Py_LIMITED_API", "0x030A0000"), ("_GNU_SOURCE", "1"), ("_FILE_OFFSET_BITS", "64")],
+    extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra", "-pthread"],
+    extra_link_args=["-pthread"],
+    py_limited_api=True,
+)

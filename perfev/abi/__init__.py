@@ -1,0 +1,1 @@
+"""Plain values that mirror the kernel's ABI."""

@@ -1,0 +1,93 @@
+"""Resolved events: what a name means on one machine."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from typing_extensions import Self
+
+from perfev.abi.attr import Attr
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """An event as one PMU takes it."""
+
+    attr: Attr
+    pmu: str | None = None
+    cpus: tuple[int, ...] | None = None
+    """For a shared PMU its ``cpumask``; for any other the CPUs that have it, or None for all."""
+    shared: bool = False
+    """The PMU counts for a package, a core or a device, and takes no task."""
+
+
+@dataclass(frozen=True, repr=False)
+class Event:
+    """One named measurement, with an :class:`Encoding` for each PMU that it needs."""
+
+    name: str
+    encodings: tuple[Encoding, ...]
+    scale: float = 1.0
+    unit: str = ""
+    max_precise: bool = False
+    """perf's ``:P``: open with the highest ``precise_ip`` that works."""
+    filter: str | None = None
+    """A tracepoint or address filter, in the kernel's syntax."""
+    tracepoint: str | None = None
+    """A tracepoint's "system:name", whatever the event is called."""
+    probe: str | None = None
+    """A uprobe's file or a kprobe's function. The kernel takes it by a pointer, which is made at opening."""
+    keep_alive: object = field(default=None, compare=False)
+    """The object whose memory a breakpoint watches."""
+
+    @property
+    def attrs(self) -> tuple[Attr, ...]:
+        return tuple(encoding.attr for encoding in self.encodings)
+
+    @property
+    def events(self) -> tuple[Self]:
+        """This event alone, so that code can treat an Event as a :class:`Group` of one."""
+        return (self,)
+
+    def map_attrs(self, change: Callable[[Attr], Attr]) -> Self:
+        """A copy with ``change`` applied to each attr."""
+        encodings = tuple(dataclasses.replace(encoding, attr=change(encoding.attr)) for encoding in self.encodings)
+        return dataclasses.replace(self, encodings=encodings)
+
+    def replace(self, **fields: int) -> Self:
+        """A copy with those :class:`Attr` fields changed for every PMU."""
+        return self.map_attrs(lambda attr: attr.replace(**fields))
+
+    def named(self, name: str) -> Self:
+        """A copy under another name."""
+        return dataclasses.replace(self, name=name)
+
+    def where(self, filter: str) -> Self:
+        """A copy with a kernel filter, such as ``"prev_pid == 1"``."""
+        return dataclasses.replace(self, filter=filter)
+
+    def __repr__(self) -> str:
+        more = f" and {len(self.encodings) - 1} more" if len(self.encodings) > 1 else ""
+        return f"<Event {self.name!r}: {self.attrs[0]}{more}>"
+
+
+@dataclass(frozen=True, repr=False)
+class Group:
+    """Events that are scheduled together. The first leads."""
+
+    events: tuple[Event, ...]
+
+    @property
+    def name(self) -> str:
+        return "{" + ",".join(event.name for event in self.events) + "}"
+
+    @property
+    def attrs(self) -> tuple[Attr, ...]:
+        return tuple(attr for event in self.events for attr in event.attrs)
+
+    def __repr__(self) -> str:
+        return f"<Group {self.name!r}>"
+
+
+EventLike: TypeAlias = str | Event | Group | Attr
