@@ -1,0 +1,48 @@
+"""The letters after an event: ``cycles:upp``."""
+
+import dataclasses
+
+from perfev.abi.attr import Attr
+from perfev.abi.enums import SampleType
+from perfev.abi.event import Event
+from perfev.errors import EventError
+
+_LETTERS = "ukhIGHpPSDe"
+_PERF_ONLY = {"W": "weak groups", "b": "counting through BPF", "R": "retire latency"}
+# Case matters only where both cases are modifiers.
+_OTHER_CASE = str.maketrans("UKigsdE", "ukIGSDe")
+LEADER_ONLY = str.maketrans("", "", "De")
+
+
+def looks_like_modifiers(text: str) -> bool:
+    return len(text) <= 8 and set(text.translate(_OTHER_CASE)) <= {*_LETTERS, *_PERF_ONLY}
+
+
+def normalized(letters: str) -> str:
+    return letters.translate(_OTHER_CASE)
+
+
+def apply_modifiers(event: Event, letters: str) -> Event:
+    letters = normalized(letters)
+    for letter in letters:
+        if letter in _PERF_ONLY:
+            raise EventError(f"{event.name}: perf's modifier {letter!r}, for {_PERF_ONLY[letter]}, is not supported")
+        if letter not in _LETTERS:
+            raise EventError(f"{event.name}: unknown modifier {letter!r}; there are {' '.join(_LETTERS)}")
+    if letters.count("p") > 3:
+        raise EventError(f"{event.name}: precise_ip goes up to 3, which is 'ppp'")
+
+    fields: dict[str, int] = {}
+    for choices in {"u": "user", "k": "kernel", "h": "hv"}, {"G": "guest", "H": "host"}:
+        if choices.keys() & set(letters):
+            fields |= {f"exclude_{mode}": letter not in letters for letter, mode in choices.items()}
+    for letter, field in ("I", "exclude_idle"), ("D", "pinned"), ("e", "exclusive"):
+        if letter in letters:
+            fields[field] = True
+    if "p" in letters or "P" in letters:
+        fields["precise_ip"] = 3 if "P" in letters else letters.count("p")
+
+    def modified(attr: Attr) -> Attr:
+        return attr.replace(**fields, sample_type=attr.sample_type | (SampleType.READ if "S" in letters else 0))
+
+    return dataclasses.replace(event.map_attrs(modified), max_precise="P" in letters) if letters else event

@@ -1,0 +1,171 @@
+"""``pmu/term=value/``: a PMU's own terms and aliases, and the terms that any event takes."""
+
+import fnmatch
+import re
+from typing import NamedTuple
+
+from perfev._text import did_you_mean
+from perfev.abi.attr import Attr
+from perfev.abi.enums import BranchSampleType, EventType, SampleType
+from perfev.abi.event import Encoding
+from perfev.errors import EventError
+from perfev.events import generic
+from perfev.events.branches import branch_sample_type
+from perfev.events.syntax import Terms, key, number, split_terms
+from perfev.host import Host, Pmu
+from perfev.host.pmu import Term
+
+RAW_CODE = re.compile(r"r(?:0x)?([0-9a-f]{1,16})", re.IGNORECASE)
+_WHOLE_FIELDS = {name: Term(name, tuple(range(64))) for name in ("config", "config1", "config2", "config3", "config4")}
+_NUMBER_TERMS = {
+    "period": "sample_period",
+    "freq": "sample_freq",
+    "stack-size": "sample_stack_user",
+    "max-stack": "sample_max_stack",
+    "aux-output": "aux_output",
+    "aux-sample-size": "aux_sample_size",
+}
+COMMON_TERMS = (*_NUMBER_TERMS, "name", "call-graph", "branch-type")
+
+
+class NoSuchTerm(EventError):
+    """This PMU lacks it, though another may have it."""
+
+
+class Encoded(NamedTuple):
+    encoding: Encoding
+    scale: float = 1.0
+    unit: str = ""
+
+
+def find_pmus(name: str, host: Host) -> list[Pmu]:
+    """One PMU by its name, or all the boxes of a family. As in perf, "uncore_" can be left out."""
+    if name in host.pmus:
+        return [host.pmus[name]]
+    for wanted in key(name), key(f"uncore_{name}"):
+        for matches in (
+            [pmu for pmu in host.pmus.values() if key(pmu.name) == wanted],
+            [
+                pmu
+                for pmu in host.pmus.values()
+                if key(pmu.family) == wanted or fnmatch.fnmatchcase(key(pmu.name), wanted)
+            ],
+        ):
+            if matches:
+                return matches
+    return []
+
+
+def on_pmu(attr: Attr, pmu: Pmu) -> Encoding:
+    return Encoding(attr, pmu.name, pmu.cpumask if pmu.cpumask is not None else pmu.cpus, pmu.is_shared)
+
+
+def type_of(pmu: Pmu) -> int:
+    if pmu.type is None:
+        raise EventError(f"the type number of the PMU {pmu.name} is unknown: cannot read {pmu.path}/type")
+    return pmu.type
+
+
+def for_core_pmu(attr: Attr, pmu: Pmu, host: Host) -> Attr:
+    """A generic or raw event as one core type of a hybrid CPU takes it."""
+    if len(host.core_pmus) < 2:
+        return attr
+    if attr.type == EventType.RAW:
+        return attr.replace(type=type_of(pmu))
+    return attr.replace(config=attr.config | type_of(pmu) << generic.PMU_TYPE_SHIFT)
+
+
+def named(wanted: str, names: tuple[str, ...]) -> str | None:
+    if wanted in names:
+        return wanted
+    wanted = key(wanted)
+    return next((name for name in names if key(name) == wanted), None)
+
+
+def encode_terms(pmu: Pmu, terms: Terms, host: Host) -> Encoded:
+    values: dict[str, str] = {}
+    common: Terms = []
+    base, scale, unit, chosen = None, 1.0, "", None
+
+    def add(name: str, value: str | None, *, override: bool) -> None:
+        term = named(name, (*pmu.term_names, *_WHOLE_FIELDS))
+        if term and (override or term not in values):
+            values[term] = "1" if value is None else value
+        elif not term and key(name) in COMMON_TERMS:
+            common.insert(len(common) if override else 0, (name, value))
+        elif not term:
+            known = (*pmu.term_names, *pmu.alias_names, *_WHOLE_FIELDS, *COMMON_TERMS)
+            hint = did_you_mean(name, known) or f" Its terms are: {', '.join((*pmu.term_names, 'config'))}."
+            raise NoSuchTerm(f"the PMU {pmu.name} has no term or event {name!r}.{hint}")
+
+    for name, value in terms:
+        if key(name) == "event" and value and named(value, pmu.alias_names):
+            name, value = value, None
+        if value is not None or named(name, (*pmu.term_names, *COMMON_TERMS)):
+            add(name, value, override=True)
+            continue
+        if chosen:
+            raise EventError(f"{pmu.name}/.../ takes one event, not both {chosen!r} and {name!r}")
+        chosen = name
+        if alias_name := named(name, pmu.alias_names):
+            alias = pmu.alias(alias_name)
+            scale, unit = alias.scale, alias.unit
+            for alias_term in split_terms(alias.terms):
+                add(*alias_term, override=False)
+        elif raw := RAW_CODE.fullmatch(name):
+            add("config", f"0x{raw[1]}", override=False)
+        elif pmu.is_core and (found := generic.lookup(name)) and found.type != EventType.SOFTWARE:
+            base = for_core_pmu(found, pmu, host)
+        else:
+            add(name, value, override=True)
+
+    attr = _with_values(base or Attr(type=type_of(pmu)), pmu, values)
+    if base and attr.config != base.config:
+        raise EventError(f"{chosen!r} is a generic event, which the terms of {pmu.name} cannot change; give its code")
+    return Encoded(on_pmu(with_common_terms(attr, common), pmu), scale, unit)
+
+
+def _with_values(attr: Attr, pmu: Pmu, values: dict[str, str]) -> Attr:
+    if missing := [name for name, value in values.items() if value == "?"]:
+        raise EventError(f"this event of {pmu.name} needs a value for {' and '.join(missing)}: add {missing[0]}=N")
+    terms = {name: pmu.term(name) if name in pmu.term_names else _WHOLE_FIELDS[name] for name in values}
+    words = {term.field: getattr(attr, term.field) for term in terms.values()}
+    # Terms can overlap, as POWER's do. Whatever their order, the narrower one has the last word.
+    for name, term in sorted(terms.items(), key=lambda item: -len(item[1].bits)):
+        value = number(values[name], f"the term {name}")
+        if not 0 <= value < 1 << len(term.bits):
+            raise EventError(
+                f"{name}={values[name]} does not fit: on {pmu.name} it goes up to {(1 << len(term.bits)) - 1:#x}"
+            )
+        for position, bit in enumerate(term.bits):
+            words[term.field] = words[term.field] & ~(1 << bit) | (value >> position & 1) << bit
+    return attr.replace(**words)
+
+
+def with_common_terms(attr: Attr, terms: Terms) -> Attr:
+    for name, value in terms:
+        term = key(name)
+        if term in _NUMBER_TERMS:
+            attr = attr.replace(**{_NUMBER_TERMS[term]: number(value or "1", f"the term {name}")})
+            attr = attr.replace(freq=False) if term == "period" else attr
+        elif term in _WHOLE_FIELDS:
+            attr = attr.replace(**{term: number(value or "1", f"the term {name}")})
+        elif term == "branch-type":
+            attr = _with_branches(attr, branch_sample_type(value or "any"))
+        elif term == "call-graph":
+            attr = _with_call_graph(attr, key(value or "fp"))
+        elif term != "name":
+            raise EventError(f"unknown term {name!r}.{did_you_mean(name, COMMON_TERMS)}")
+    return attr
+
+
+def _with_branches(attr: Attr, flags: BranchSampleType) -> Attr:
+    return attr.replace(sample_type=attr.sample_type | SampleType.BRANCH_STACK, branch_sample_type=flags)
+
+
+def _with_call_graph(attr: Attr, method: str) -> Attr:
+    if method not in ("fp", "dwarf", "lbr"):
+        raise EventError(f"call-graph is fp, dwarf or lbr, not {method!r}")
+    for_unwinding = SampleType.REGS_USER | SampleType.STACK_USER if method == "dwarf" else 0
+    attr = attr.replace(sample_type=attr.sample_type | SampleType.CALLCHAIN | for_unwinding)
+    return _with_branches(attr, branch_sample_type("call_stack,u")) if method == "lbr" else attr
