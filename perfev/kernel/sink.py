@@ -1,0 +1,86 @@
+"""Where the drain thread puts one Sampler's records."""
+
+import errno
+import os
+from typing import Any, NamedTuple
+
+from perfev._native import ffi, lib
+from perfev.errors import ResourceError
+from perfev.kernel.ring import Ring
+
+
+class SinkStatus(NamedTuple):
+    """See ``pe_sink_status``."""
+
+    kept_bytes: int = 0
+    dropped_samples: int = 0
+    dropped_sideband: int = 0
+    dropped_aux_bytes: int = 0
+    announced_lost: int = 0
+    error: int = 0
+
+    @property
+    def dropped(self) -> int:
+        return self.dropped_samples + self.dropped_sideband + self.dropped_aux_bytes
+
+
+def drain_tid() -> int | None:
+    """The id of the native thread that drains rings, or None while no Sampler is open.
+
+    No ``Process`` target attaches to it, but ``Cpus``, ``Cgroup`` and a ``Counters`` that is older see it.
+    """
+    return lib.pe_drain_tid() or None
+
+
+def _check(result: int, doing: str) -> None:
+    if result == -errno.EMFILE:
+        from perfev.kernel.diagnose import descriptor_limit
+
+        raise ResourceError(-result, f"cannot {doing}: {descriptor_limit()}")
+    if result:
+        raise ResourceError(-result, f"cannot {doing}: {os.strerror(-result)}")
+
+
+class Sink:
+    """Its owner keeps its calls apart, and closes it before the rings that it drains."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._rings: list[Ring] = []  # they must stay mapped for as long as the thread reads them
+        self._generation = lib.pe_fork_generation()
+        self._handle = ffi.new("struct pe_sink **")
+        _check(lib.pe_sink_new(max_bytes, self._handle), "start the drain thread")
+
+    def add(self, ring: Ring, tid: int, cpu: int) -> None:
+        tap = ffi.new("struct pe_tap *", {"fd": ring.fd.fileno(), "ring": ring._live_area()[0], "tid": tid, "cpu": cpu})
+        if ring._aux and not ring._aux.overwrite:
+            tap.aux, tap.aux_index = ring._aux._live_area()[0], sum(other._aux is not None for other in self._rings)
+        self._rings.append(ring)
+        _check(lib.pe_sink_add(self._handle[0], tap), "watch a ring")
+
+    def write_to(self, fd: int, offset: int) -> None:
+        lib.pe_sink_write_to(self._handle[0], fd, offset)
+
+    def append(self, records: bytes) -> None:
+        """A failure to write to a file shows in the status."""
+        if lib.pe_sink_append(self._handle[0], records, len(records)) == -errno.ENOMEM:
+            raise MemoryError
+
+    def flush(self) -> SinkStatus:
+        status = ffi.new("struct pe_sink_status *")
+        lib.pe_sink_flush(self._handle[0], status)
+        return SinkStatus(*(getattr(status, name) for name in SinkStatus._fields))
+
+    def take(self, into: list[Any], *, frees_room: bool) -> None:
+        """Move what is in memory to the end of a list, as a buffer. ``frees_room`` lets as much come again."""
+        status = ffi.new("struct pe_sink_status *")
+        memory = ffi.gc(lib.pe_sink_take(self._handle[0], frees_room, status), lib.pe_buffer_free)
+        if status.kept_bytes:
+            into.append(ffi.buffer(memory, status.kept_bytes))
+
+    def close(self) -> None:
+        handle, self._handle[0] = self._handle[0], ffi.NULL
+        if handle and self._generation == lib.pe_fork_generation():
+            lib.pe_sink_free(handle)
+
+    def __del__(self) -> None:
+        self.close()
