@@ -1,0 +1,1 @@
+"""perf.data to and from a Recording."""

@@ -1,0 +1,71 @@
+"""The numbers, strings and lists that perf.data's sections are made of."""
+
+import struct
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from perfev._text import decode, encode
+from perfev.abi.attr import ByteOrder
+from perfev.errors import FormatError
+from perfev.records.sideband import PREFIX
+
+_T = TypeVar("_T")
+_STRING_ALIGNMENT = 64
+
+
+class Unpacker:
+    """Reads in order, and never past the end."""
+
+    def __init__(self, data: bytes, byteorder: ByteOrder) -> None:
+        self.data, self.byteorder, self.at = data, byteorder, 0
+
+    @property
+    def remaining(self) -> int:
+        return len(self.data) - self.at
+
+    def take(self, size: int) -> bytes:
+        if not 0 <= size <= self.remaining:
+            raise FormatError(f"{size:,} bytes are wanted where {self.remaining:,} are left")
+        self.at += size
+        return self.data[self.at - size : self.at]
+
+    def unpack(self, code: str) -> tuple[Any, ...]:
+        code = PREFIX[self.byteorder] + code
+        return struct.unpack(code, self.take(struct.calcsize(code)))
+
+    def u32(self) -> int:
+        return int.from_bytes(self.take(4), self.byteorder)
+
+    def u64(self) -> int:
+        return int.from_bytes(self.take(8), self.byteorder)
+
+    def words(self, count: int) -> tuple[int, ...]:
+        data = self.take(8 * count)
+        return struct.unpack(f"{PREFIX[self.byteorder]}{count}Q", data)
+
+    def string(self) -> str:
+        return decode(self.take(self.u32()))
+
+    def until_nul(self) -> str:
+        return decode(self.take(max(self.data.find(b"\0", self.at) + 1 - self.at, 0) or self.remaining + 1))
+
+    def repeated(self, item: Callable[[], _T]) -> tuple[_T, ...]:
+        """A count and that many items. Each item takes bytes, so a false count soon runs out of them."""
+        return tuple(item() for _ in range(self.u32()))
+
+
+class Packer:
+    def __init__(self, byteorder: ByteOrder) -> None:
+        self.byteorder = byteorder
+
+    def pack(self, code: str, *values: Any) -> bytes:
+        return struct.pack(PREFIX[self.byteorder] + code, *values)
+
+    def string(self, text: str) -> bytes:
+        data = encode(text)
+        data += bytes(_STRING_ALIGNMENT - len(data) % _STRING_ALIGNMENT)
+        return self.pack("I", len(data)) + data
+
+    def repeated(self, items: Iterable[bytes]) -> bytes:
+        listed = list(items)
+        return self.pack("I", len(listed)) + b"".join(listed)
