@@ -1,0 +1,1 @@
+"""Counters and Sampler, and attaching them to a target."""

@@ -1,0 +1,156 @@
+"""Counting events."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from perfev._native import ffi, lib
+from perfev.abi.attr import Attr
+from perfev.abi.event import EventLike
+from perfev.errors import EventError
+from perfev.events.resolve import resolve_all
+from perfev.host import Host
+from perfev.kernel.counter_set import CELL_SIZE
+from perfev.live.counting import Counting
+from perfev.live.counts import Counts
+from perfev.live.deployment import check_target
+from perfev.live.session import Session, closed_on_failure
+from perfev.live.shared import representatives
+from perfev.targets import THIS_PROCESS, Target
+
+_start, _stop, _read_cells, _read_rows = (
+    lib.pe_counters_start,
+    lib.pe_counters_stop,
+    lib.pe_counters_read_cells,
+    lib.pe_counters_read_rows,
+)
+
+
+class Counters(Session):
+    """Exact counts of events on a target. It opens stopped; a ``with`` block starts it, and stops and closes it.
+
+    An event is a string in perf's syntax, an :class:`Event` or an :class:`Attr`. Any thread may call any method.
+    """
+
+    _engine: Counting
+
+    def __init__(self, *events: EventLike, target: Target = THIS_PROCESS, host: Host | None = None) -> None:
+        check_target(target)
+        host = host or Host()
+        groups = resolve_all(events, host)
+        engine = Counting(target, host)
+        with closed_on_failure(engine):
+            engine.open(groups)
+            self._adopt(engine, list(engine.plan.rows))
+        self._handle, self._plan, self._size = engine.handle, engine.plan, engine.n_cells * CELL_SIZE
+        self._bound: tuple[object, Any] = (self._handle, None)
+
+    @property
+    def attrs(self) -> tuple[Attr, ...]:
+        """What was opened: an attr for each event and PMU."""
+        opened = self._engine.deployment.opened
+        return tuple(
+            {(fd.name, each.unit): fd.attr for each in opened for fd in each.fds if fd.name in self._names}.values()
+        )
+
+    def start(self) -> None:
+        """Start or resume counting. The first call spawns a Command."""
+        engine = self._engine
+        if result := _start(self._handle):
+            raise engine.failure(result, "start")
+        engine.is_running = True
+        if not engine.has_started:
+            engine.has_started = True
+            if engine.deployment.launcher:
+                with engine.lock:
+                    engine.deployment.begin()
+                    engine.name_origin_after_command()
+
+    def stop(self) -> None:
+        """Pause counting. The counts stay."""
+        if result := _stop(self._handle):
+            raise self._engine.failure(result, "stop")
+        self._engine.is_running = False
+
+    def reset(self) -> None:
+        """Zero the counts and their times."""
+        if result := lib.pe_counters_reset(self._handle):
+            raise self._engine.failure(result, "reset")
+
+    def read(self) -> Counts:
+        """A snapshot, or once closed the final one."""
+        counts = Counts()
+        counts._plan = self._plan
+        counts._cells = cells = bytes(self._size)  # C fills it before anyone else can see it
+        if result := _read_cells(self._handle, cells):
+            raise self._engine.failure(result, "read")
+        return counts
+
+    def read_into(self, array: Any) -> None:
+        """Fill ``uint64[n_events, 3]`` with raw, enabled and running, unscaled and in the events' order.
+
+        Given the same array again, it allocates nothing. It holds on to the last array, which cannot be resized.
+        """
+        known, pointer = self._bound
+        if array is not known:
+            pointer = self._bind(array)
+        if result := _read_rows(self._handle, pointer):
+            raise self._engine.failure(result, "read")
+
+    def intervals(self, seconds: float) -> Iterator[Counts]:
+        """The counts of each interval, as ``perf stat -I`` gives them, until the target ends or ``stop()``.
+
+        It starts counting if that was never done. The intervals end at whole multiples of ``seconds`` from the
+        first, however long the caller takes; one that the caller misses is part of the next.
+        """
+        if not 0 < seconds < math.inf:
+            raise EventError(f"an interval is a number of seconds above 0, not {seconds}")
+        self._engine.check_open()
+        return self._intervals(seconds)
+
+    def fds_by_cpu(self, name: str) -> dict[int, int]:
+        """Each CPU to the descriptor that it can read an event through, as a BPF perf-event array wants them.
+
+        For a shared event that is every online CPU of the domains that are measured, to that of its own domain.
+        """
+        found = self._descriptors(name)
+        by_cpu = {each.site.cpu: fd.fileno() for each, fd in found}
+        if -1 in by_cpu:
+            raise EventError(f"{name} follows a task, not a CPU; use the Cpus target")
+        if len(by_cpu) < len(found):
+            raise EventError(f"{name} is on several PMUs for each CPU; name one, such as {found[0][0].unit.pmu.pmu}")
+        pmu = found[0][0].unit.pmu
+        if not pmu.shared:
+            return by_cpu
+        return {
+            cpu: by_cpu[own]
+            for cpu, own in sorted(representatives(pmu, self._engine.deployment.host).items())
+            if own in by_cpu
+        }
+
+    def _intervals(self, seconds: float) -> Iterator[Counts]:
+        previous = self.read()
+        if not self._engine.has_started:
+            self.start()
+        began, last_end, has_ended = time.monotonic(), 0.0, False
+        while not has_ended:
+            elapsed = time.monotonic() - began
+            has_ended = self.wait((elapsed // seconds + 1) * seconds - elapsed)
+            current, end = self.read(), time.monotonic() - began
+            yield Counts._of(self._plan, (current - previous)._cells, (last_end, end))
+            previous, last_end = current, end
+
+    def _bind(self, array: Any) -> Any:
+        shape = len(self._names), 3
+        wanted = f"read_into needs a writable, contiguous uint64 array of shape {shape}"
+        try:
+            view = memoryview(array)
+        except TypeError:
+            raise TypeError(f"{wanted}, not a {type(array).__name__}") from None
+        is_uint64 = view.itemsize == 8 and view.format.lstrip("@=") in ("Q", "L")
+        if not (is_uint64 and view.shape in (shape, (math.prod(shape),)) and view.c_contiguous and not view.readonly):
+            raise ValueError(f"{wanted}; this one has the format {view.format!r} and the shape {view.shape}")
+        pointer = ffi.from_buffer("uint64_t[]", view, require_writable=True)
+        self._bound = array, pointer
+        return pointer
