@@ -1,0 +1,56 @@
+"""Running one command in a guest."""
+
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import images
+from .guests import Guest
+from .tools import run
+
+HOST_NEEDS = {"cpio": "cpio"}
+
+
+def boot(guest: Guest, system: Path, checkout: Path, results: Path, command: Sequence[str], seconds: float) -> bool:
+    """Whether the guest ended in time. It leaves console.log in ``results``, and pytest.log and status if it can."""
+    (results / "job.sh").write_text(f"cd /checkout && exec {shlex.join(command)}\n")
+    arguments = [
+        *images.emulator(guest),
+        *f"-accel tcg {guest.machine} -m 2G -no-reboot".split(),
+        *("-nic", "none", "-monitor", "none", "-vga", "none", "-display", "none", "-serial", "stdio"),
+        *("-kernel", str(system / "kernel"), "-initrd", str(_initramfs(system, checkout.parent))),
+        *("-append", f"console={guest.console} quiet oops=panic panic=-1"),
+        *_shared(guest, "root", system / "root", writable=False),
+        *_shared(guest, "checkout", checkout, writable=False),
+        *_shared(guest, "results", results, writable=True),
+    ]
+    with open(results / "console.log", "wb") as console:
+        try:
+            subprocess.run(arguments, stdin=subprocess.DEVNULL, stdout=console, stderr=console, timeout=seconds)
+        except subprocess.TimeoutExpired:
+            return False
+    return True
+
+
+def _shared(guest: Guest, tag: str, folder: Path, *, writable: bool) -> list[str]:
+    path = str(folder).replace(",", ",,")
+    return [
+        "-fsdev",
+        f"local,id={tag},path={path},security_model=none,multidevs=remap,readonly={'off' if writable else 'on'}",
+        "-device",
+        f"virtio-9p-{guest.virtio_bus},fsdev={tag},mount_tag={tag}",
+    ]
+
+
+def _initramfs(system: Path, scratch: Path) -> Path:
+    content, archive = scratch / "initramfs", scratch / "initramfs.cpio"
+    shutil.copytree(system / "modules", content / "modules")
+    (content / "bin").mkdir()
+    shutil.copy(system / "root/usr/bin/busybox", content / "bin")
+    shutil.copy(Path(__file__).with_name("init.sh"), content / "init")
+    (content / "init").chmod(0o755)
+    names = "\n".join(str(path.relative_to(content)) for path in sorted(content.rglob("*")))
+    archive.write_bytes(run("cpio", "--create", "--format=newc", "--quiet", cwd=content, stdin=names.encode()))
+    return archive

@@ -1,0 +1,36 @@
+"""Folders that take minutes to make, kept outside the checkout."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+_COMPLETE = "made-from"
+
+
+def location() -> Path:
+    if chosen := os.environ.get("PERFEV_VM_CACHE"):
+        return Path(chosen).resolve()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "perfev" / "vm"
+
+
+def cached(name: str, recipe: object, make: Callable[[Path], None]) -> Path:
+    """The folder that ``make`` fills. It is made anew if it was left unfinished, or the recipe's repr has changed."""
+    folder = location() / name
+    digest = hashlib.sha256(repr(recipe).encode()).hexdigest()
+    marker = folder / _COMPLETE
+    location().mkdir(parents=True, exist_ok=True)
+    with open(location() / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if marker.exists() and marker.read_text() == digest:
+            return folder
+        print(f"making {folder}", flush=True)
+        marker.unlink(missing_ok=True)
+        if folder.exists():
+            shutil.rmtree(folder)
+        folder.mkdir()
+        make(folder)
+        marker.write_text(digest)
+    return folder

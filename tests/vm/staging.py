@@ -1,0 +1,44 @@
+"""A copy of the working tree, built for a guest."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from . import images
+from .guests import Guest
+from .tools import run
+
+CHECKOUT = Path(__file__).parents[2]
+WORKLOAD = "libworkload.so"
+
+_FOLDERS = "perfev", "tests"
+# Prints the compiler's arguments as the real build has them.
+_EMIT_EXTENSION = """
+import runpy, sys
+builder = runpy.run_path("perfev/_build.py")["builder"]
+builder.emit_c_code("_ffi.c")
+options = builder._assigned_source[3]
+print(
+    "_ffi.c", *options["sources"], *options["extra_compile_args"], *options["extra_link_args"],
+    *(f"-I{folder}" for folder in options["include_dirs"]),
+    *(f"-D{name}={value}" for name, value in options["define_macros"]),
+)
+"""
+
+
+def stage(guest: Guest, root: Path, copy: Path) -> None:
+    """Fill ``copy``, which the guest with that ``root`` will see as /checkout."""
+    for name in _FOLDERS:
+        shutil.copytree(CHECKOUT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "*.so", ".*"))
+    shutil.copy(CHECKOUT / "pyproject.toml", copy)
+
+    compiler = [guest.compiler, "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror"]
+    # The root's headers come last: only Python's own configuration is wanted from them.
+    python_headers = [f"-I{root}/usr/include/{images.GUEST_PYTHON}", "-idirafter", f"{root}/usr/include"]
+    extension = run(sys.executable, "-c", _EMIT_EXTENSION, cwd=copy).decode().splitlines()[-1].split()
+    run(*compiler, *python_headers, *extension, "-o", "perfev/_native/_ffi.abi3.so", cwd=copy)
+    run(*compiler, "-O1", "-pthread", "-Wl,-z,now", "tests/support/workload.c", "-o", WORKLOAD, cwd=copy)
+    run(*compiler, "-O1", "tests/vm/marks.c", "-o", "tests/vm/libmarks.so", cwd=copy)
+
+    run(*images.python(), "-m", "compileall", "-q", "-s", copy, "-p", "/checkout", copy / "perfev", copy / "tests")
+    run("chmod", "-R", "a+rX", copy)  # some tests drop their privileges
