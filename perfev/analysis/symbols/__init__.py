@@ -1,0 +1,1 @@
+"""From a mapping and an address in it to a name."""
