@@ -48,7 +48,7 @@ def reattribute(recording: Recording) -> Recording:
     if in_gaps:
         warn(
             f"switch records are missing around {in_gaps:,} samples, which keep their recorded pid and tid; "
-            "the column 'reattributed' is false for them. A larger ring_size loses fewer"
+            "the column 'reattributed' is false for them" + ". A larger ring_size loses fewer" * has_loss
         )
     valid = {name: samples.valid(name) for name in ("pid", "tid")}
     pid, tid = np.ascontiguousarray(tasks.T)
@@ -79,6 +79,8 @@ def _spans(switches: Array) -> tuple[Array, Array, Array]:
     # Records alternate, and each is written by the task that the one before it named.
     expected, writer = owners[1:-1], task[1:]
     is_same = (expected[:, _TID] == writer[:, _TID]) | (writer[:, _TID] == _GONE) | (expected[:, _TID] == _GONE)
+    # Some tasks write no records, but those before and after them still name them.
+    is_same |= ~out[1:] & is_cpu_wide[1:] & (expected[:, _TID] == other[1:, _TID])
     disagree = (out[:-1] == out[1:]) | ~is_same
     # A task's own records end without a last switch when it exits, so among those a gap is no sign of loss.
     is_broken[1:-1] = disagree & is_cpu_wide[1:]

@@ -38,7 +38,7 @@ _GENERATIONS = {
         "icelake tremont sapphire_rapids granite_rapids gracemont crestmont alderlake_hybrid meteorlake_hybrid"
     ),
     _Record.ADAPTIVE_WITH_COUNTERS: "lunarlake_hybrid arrowlake_hybrid arrowlake_h_hybrid",
-    _Record.ARCHITECTURAL: "pantherlake_hybrid darkmont diamondrapids novalake_hybrid",
+    _Record.ARCHITECTURAL: "pantherlake_hybrid darkmont panthercove novalake_hybrid",
 }
 _RECORD_OF = {name: record for record, names in _GENERATIONS.items() for name in names.split()}
 # What an adaptive record loses without the "baseline" capability, which a hypervisor can hide.
