@@ -1,6 +1,15 @@
 # The public names. __init__.py reads this file to find each one when it is first used.
 
+from perfev import analysis as analysis
+from perfev import lbr as lbr
+from perfev import mem as mem
+from perfev import pebs as pebs
+from perfev import plot as plot
 from perfev import records as records
+from perfev.analysis import pages as pages
+from perfev.analysis import symbolize as symbolize
+from perfev.cli.doctor import doctor as doctor
+from perfev.ipython import load_ipython_extension as load_ipython_extension
 from perfev.abi.attr import Attr as Attr
 from perfev.abi.enums import AuxFlag as AuxFlag
 from perfev.abi.enums import BranchSampleType as BranchSampleType

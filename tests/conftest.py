@@ -5,6 +5,8 @@ from support import requirements, system
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): what the test needs; see support/requirements.py")
+    config.addinivalue_line("markers", "slow: takes too long under emulation")
+    config.addinivalue_line("markers", "native: cannot work under emulation")
     system.mount_tracefs_privately()
 
 

@@ -1,13 +1,33 @@
 """Reading the kernel's small text files, any of which may be missing."""
 
+import errno
 import os
+import resource
+
+from perfev.errors import ResourceError
+
+
+def out_of_descriptors(doing: str) -> ResourceError:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return ResourceError(
+        errno.EMFILE,
+        f"cannot {doing}: this process has reached its limit of {soft} open descriptors (RLIMIT_NOFILE; the hard limit "
+        f"is {hard}). An event takes one for each thread or CPU, and if sampled for each pair. Raise it with `ulimit -n`",
+    )
+
+
+def _unless_out_of_descriptors(error: OSError) -> None:
+    """That must not pass for a file that is not there."""
+    if error.errno == errno.EMFILE:
+        raise out_of_descriptors(f"read {error.filename}") from None
 
 
 def read_bytes(path: str) -> bytes | None:
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read()
-    except OSError:
+    except OSError as error:
+        _unless_out_of_descriptors(error)
         return None
 
 
@@ -26,7 +46,8 @@ def read_int(path: str) -> int | None:
 def list_folder(path: str) -> list[str]:
     try:
         return os.listdir(path)
-    except OSError:
+    except OSError as error:
+        _unless_out_of_descriptors(error)
         return []
 
 

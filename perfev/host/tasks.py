@@ -23,7 +23,8 @@ class Mapping(NamedTuple):
 
 
 class TaskState(NamedTuple):
-    is_zombie: bool
+    letter: str
+    """R for running or runnable, S and D for asleep, Z for a zombie, and so on."""
     cpu_ticks: int
     n_threads: int
     start_time: int
@@ -37,6 +38,14 @@ def thread_ids(pid: int) -> set[int]:
     return set(map(int, list_folder(f"/proc/{pid}/task")))
 
 
+def thread_count(pid: int) -> int:
+    """Unlike a listing, which can skip threads while others exit, this is of one instant."""
+    try:
+        return os.stat(f"/proc/{pid}/task").st_nlink - 2
+    except OSError:
+        return 0
+
+
 def status(tid: int | str) -> dict[str, str]:
     return key_values(read_text(f"/proc/{tid}/status"))
 
@@ -46,7 +55,7 @@ def state(tid: int) -> TaskState | None:
     fields = (read_text(f"/proc/{tid}/task/{tid}/stat") or "").rpartition(")")[2].split()
     if len(fields) < 20:
         return None
-    return TaskState(fields[0] in "ZX", int(fields[11]) + int(fields[12]), int(fields[17]), int(fields[19]))
+    return TaskState(fields[0], int(fields[11]) + int(fields[12]), int(fields[17]), int(fields[19]))
 
 
 def comm(pid: int, tid: int) -> str | None:
@@ -73,8 +82,3 @@ def capabilities() -> set[str]:
     id_map = (read_text("/proc/self/uid_map") or "0 0 4294967295").split()
     effective = int(status("thread-self").get("CapEff", "0"), 16) if id_map == ["0", "0", "4294967295"] else 0
     return {name for name, bit in CAPABILITIES.items() if effective >> bit & 1}
-
-
-def open_descriptors() -> int:
-    """How many this process has, or 0 if it has none left to find out with."""
-    return len(list_folder(f"/proc/{os.getpid()}/fd"))

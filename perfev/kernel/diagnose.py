@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -85,14 +84,6 @@ def privilege_remedy(host: Host, level: int) -> str:
     return (
         f"and kernel.perf_event_paranoid is {host.paranoid}. Run as root or with CAP_PERFMON, "
         f"or: sysctl kernel.perf_event_paranoid={level}"
-    )
-
-
-def descriptor_limit() -> str:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return (
-        f"this process has reached its limit of {soft} open descriptors (RLIMIT_NOFILE; the hard limit is {hard}). "
-        "An event takes one for each thread or CPU, and if sampled for each pair of them. Raise it with `ulimit -n`"
     )
 
 
@@ -385,7 +376,6 @@ _FINDERS: dict[int, Callable[[Attempt], Finding | None]] = {
     errno.ENOSPC: _no_room,
     errno.EOVERFLOW: _deep_stack,
     errno.ESRCH: lambda attempt: (TargetError, f"there is no process or thread {attempt.pid}, or it has ended"),
-    errno.EMFILE: lambda attempt: (ResourceError, descriptor_limit()),
     errno.ENODATA: lambda attempt: (
         UnsupportedError,
         "on this CPU it needs mem-loads-aux to lead its group; perfev.mem.loads() adds that",

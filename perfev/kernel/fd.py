@@ -15,6 +15,7 @@ from perfev.abi.enums import OpenFlag, ReadFormat
 from perfev.abi.reading import Reading, parse_reading
 from perfev.errors import EventError, NotCountedError, StateError
 from perfev.events.generic import name_of
+from perfev.host.files import out_of_descriptors
 from perfev.kernel import forks
 from perfev.kernel.syscall import open_descriptor
 
@@ -43,6 +44,8 @@ def perf_event_open(
         raise TypeError(f"perf_event_open takes an Attr, not {type(attr).__name__}; see parse_event(text).attrs")
     group_fd = -1 if group is None else descriptor_number(group)
     result = open_descriptor(attr, pid, cpu, group_fd, flags)
+    if result == -errno.EMFILE:  # even importing the diagnosis would take a descriptor
+        raise out_of_descriptors(f"open {name_of(attr)}")
     if result < 0:
         from perfev.kernel.diagnose import Attempt, explain
 
@@ -100,7 +103,10 @@ class PerfFd:
         self._ioctl("REFRESH", overflows)
 
     def set_period(self, period: int) -> None:
-        """Change ``sample_period``, or under ``freq`` the frequency. Tasks that already inherited it keep theirs."""
+        """Change ``sample_period``, or under ``freq`` the frequency.
+
+        Tasks that already inherited the event keep theirs. A clock's samples go on showing the old period.
+        """
         changed = self.attr.replace(sample_period=period)
         self._ioctl("PERIOD", ffi.new("uint64_t *", period))
         self.attr = changed

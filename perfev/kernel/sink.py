@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from perfev._native import ffi, lib
 from perfev.errors import ResourceError
+from perfev.host.files import out_of_descriptors
 from perfev.kernel.ring import Ring
 
 
@@ -34,9 +35,7 @@ def drain_tid() -> int | None:
 
 def _check(result: int, doing: str) -> None:
     if result == -errno.EMFILE:
-        from perfev.kernel.diagnose import descriptor_limit
-
-        raise ResourceError(-result, f"cannot {doing}: {descriptor_limit()}")
+        raise out_of_descriptors(doing)
     if result:
         raise ResourceError(-result, f"cannot {doing}: {os.strerror(-result)}")
 

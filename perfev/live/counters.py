@@ -16,7 +16,6 @@ from perfev.live.counting import Counting
 from perfev.live.counts import Counts
 from perfev.live.deployment import check_target
 from perfev.live.session import Session, closed_on_failure
-from perfev.live.shared import representatives
 from perfev.targets import THIS_PROCESS, Target
 
 _start, _stop, _read_cells, _read_rows = (
@@ -108,26 +107,6 @@ class Counters(Session):
             raise EventError(f"an interval is a number of seconds above 0, not {seconds}")
         self._engine.check_open()
         return self._intervals(seconds)
-
-    def fds_by_cpu(self, name: str) -> dict[int, int]:
-        """Each CPU to the descriptor that it can read an event through, as a BPF perf-event array wants them.
-
-        For a shared event that is every online CPU of the domains that are measured, to that of its own domain.
-        """
-        found = self._descriptors(name)
-        by_cpu = {each.site.cpu: fd.fileno() for each, fd in found}
-        if -1 in by_cpu:
-            raise EventError(f"{name} follows a task, not a CPU; use the Cpus target")
-        if len(by_cpu) < len(found):
-            raise EventError(f"{name} is on several PMUs for each CPU; name one, such as {found[0][0].unit.pmu.pmu}")
-        pmu = found[0][0].unit.pmu
-        if not pmu.shared:
-            return by_cpu
-        return {
-            cpu: by_cpu[own]
-            for cpu, own in sorted(representatives(pmu, self._engine.deployment.host).items())
-            if own in by_cpu
-        }
 
     def _intervals(self, seconds: float) -> Iterator[Counts]:
         previous = self.read()

@@ -80,7 +80,7 @@ class Deployment:
         state = tasks.state(self.task)
         if state is None or state.start_time != self._started_at:
             return True
-        return state.is_zombie and (isinstance(self.target, Thread) or state.n_threads == 1)
+        return state.letter in "ZX" and (isinstance(self.target, Thread) or state.n_threads == 1)
 
     def check_probes(self) -> None:
         """Warn if tasks have run that the probes could not follow."""

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from perfev.errors import AccessError, CommandNotFoundError, StateError, SystemCallError, TargetError
 from perfev.targets import Command
@@ -85,10 +85,17 @@ class Launcher:
     def _spawn(self) -> None:
         raise NotImplementedError
 
-    def _popen(self, argv: Any, **more: Any) -> "subprocess.Popen[bytes]":
+    def _popen(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> "subprocess.Popen[bytes]":
+        """As under perf, the command gets every inheritable descriptor: `<(...)` and make's job server need theirs."""
         command = self.command
         return subprocess.Popen(
-            argv, cwd=command.cwd, stdin=command.stdin, stdout=command.stdout, stderr=command.stderr, **more
+            argv,
+            env=env,
+            cwd=command.cwd,
+            stdin=command.stdin,
+            stdout=command.stdout,
+            stderr=command.stderr,
+            close_fds=False,
         )
 
 
@@ -114,7 +121,7 @@ class ThreadLauncher(Launcher):
         self._word.wait()
         try:
             if self._is_wanted:
-                self.process = self.command.process = self._popen(self.command.argv, env=self.command.env)
+                self.process = self.command.process = self._popen(self.command.argv, self.command.env)
         except BaseException as failure:
             self._failure = failure
 
@@ -143,7 +150,8 @@ class GateLauncher(Launcher):
         self._gate, theirs = socket.socketpair()
         with theirs:
             argv = [sys.executable, "-I", "-S", "-c", _GATE_PROGRAM, str(theirs.fileno())]
-            self.process = self._popen(argv, pass_fds=[theirs.fileno()])
+            theirs.set_inheritable(True)
+            self.process = self._popen(argv)
         if not self._gate.recv(1):
             raise TargetError(errno.ESRCH, f"{sys.executable}, which was to start the command, has ended")
         self.tid = self.process.pid

@@ -13,6 +13,7 @@ from perfev.abi.event import Encoding, Event
 from perfev.errors import TargetError
 from perfev.events import traits
 from perfev.host import Host
+from perfev.host.files import out_of_descriptors
 from perfev.kernel.fd import PerfFd
 from perfev.kernel.syscall import DUMMY, open_descriptor
 from perfev.live.units import Member, Unit
@@ -100,6 +101,8 @@ class Opener:
                 raise TargetError(
                     errno.ESRCH, f"cannot open {member.event.name}: there is no task {site.pid}, or it has ended"
                 )
+            if -result == errno.EMFILE:
+                raise out_of_descriptors(f"open {member.event.name}")
             if may_retry and leader >= 0 and -result in (errno.EINVAL, errno.ENODEV):
                 raise GroupTorn
             lesser = None if member in self._settled else next(self._fallbacks(member, -result), None)

@@ -9,7 +9,7 @@ from perfev.abi.event import EventLike
 from perfev.errors import EventError, StateError
 from perfev.events.resolve import resolve_all
 from perfev.events.sampling import Flags, SamplingOptions, for_sampling
-from perfev.events.traits import is_discrete
+from perfev.events.traits import needs_no_counter
 from perfev.host import Host
 from perfev.kernel.sink import drain_tid
 from perfev.live.batches import Batches, BatchSource
@@ -176,22 +176,22 @@ class Sampler(Session):
         return Batches(self._batches, timeout, self.start)
 
     def set_period(self, period: int, name: str | None = None) -> None:
-        """Change the period, or the frequency where that was set, of one event or of all.
+        """Change the period, or the frequency where that was set, of one hardware event or of all.
 
-        It is for ``Thread``, ``Cpus`` and ``Cgroup``, and for samples that carry their period.
+        It is for ``Thread``, ``Cpus`` and ``Cgroup``, and for samples that have the period field.
         """
         with self._engine.lock:
             fds = [fd for each in ([name] if name else self._names) for fd in self.fds(each) if fd.attr.sample_period]
-            discrete = {m.event.name for m in self._engine.members if is_discrete(m.encoding) and not m.attr.freq}
+            in_software = {member.event.name for member in self._engine.members if needs_no_counter(member.encoding)}
             for fd in fds:
                 if fd.attr.inherit:
                     raise EventError(
-                        "threads that have inherited an event would keep its period; use Thread, Cpus or Cgroup"
+                        "threads that inherited an event would keep its period; use Thread, Cpus or Cgroup"
                     )
-                if SampleType.PERIOD not in fd.attr.sample_type or fd.name in discrete:
+                if SampleType.PERIOD not in fd.attr.sample_type or fd.name in in_software:
                     raise EventError(
-                        f"the samples of {fd.name} take their period from the attr, so it cannot change within a "
-                        "recording; open another Sampler, or use PerfFd.set_period()"
+                        f"the samples of {fd.name} would not show the new period: only those of a hardware event with "
+                        "the period field do. Open another Sampler, or use PerfFd.set_period()"
                     )
             for fd in fds:
                 fd.set_period(period)

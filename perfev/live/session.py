@@ -16,6 +16,7 @@ from perfev.kernel import forks
 from perfev.kernel.fd import HasFileno, PerfFd
 from perfev.live.deployment import Deployment
 from perfev.live.opener import Opened
+from perfev.live.shared import representatives
 from perfev.targets import Target
 
 POLL_SECONDS = 0.02
@@ -114,6 +115,26 @@ class Session:
     def fds(self, name: str) -> list[PerfFd]:
         """Every descriptor of one event. They stay this object's: do not close, enable or disable them."""
         return [fd for _, fd in self._descriptors(name)]
+
+    def fds_by_cpu(self, name: str) -> dict[int, int]:
+        """Each CPU to the descriptor that it can read an event through, as a BPF perf-event array wants them.
+
+        For a shared event that is every online CPU of the domains that are measured, to that of its own domain.
+        """
+        found = self._descriptors(name)
+        by_cpu = {each.site.cpu: fd.fileno() for each, fd in found}
+        if -1 in by_cpu:
+            raise EventError(f"{name} follows a task, not a CPU; use the Cpus target")
+        if len(by_cpu) < len(found):
+            raise EventError(f"{name} is on several PMUs for each CPU; name one, such as {found[0][0].unit.pmu.pmu}")
+        pmu = found[0][0].unit.pmu
+        if not pmu.shared:
+            return by_cpu
+        return {
+            cpu: by_cpu[own]
+            for cpu, own in sorted(representatives(pmu, self._engine.deployment.host).items())
+            if own in by_cpu
+        }
 
     def attach_bpf(self, name: str, program: int | HasFileno) -> None:
         """Attach a loaded BPF program to an event. Where the program returns 0, the event is dropped."""

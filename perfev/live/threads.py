@@ -7,11 +7,13 @@ inherited all, some or none, so opening on it too could count it twice, and not 
 import contextlib
 import errno
 import struct
+import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from perfev.abi.enums import RecordType, SampleType
+from perfev.abi.enums import ReadFormat, RecordType, SampleType
 from perfev.errors import ResourceError, TargetError
 from perfev.host import Host, tasks
 from perfev.kernel.fd import perf_event_open
@@ -28,8 +30,12 @@ _TORN_ATTEMPTS = 20
 _WITNESS_RING = 256 << 10
 _WITNESS = DUMMY.replace(context_switch=True, sample_id_all=True, sample_type=SampleType.TID | SampleType.IDENTIFIER)
 _SWITCH = struct.Struct("IHH4xiQ")
-_WAIT_SECONDS = 0.0005
-_WAITS_BEFORE_REOPENING = 10
+_WAIT_SECONDS = 0.0001
+_DOUBTS_BEFORE_REOPENING = 10
+_CONFIRMATIONS = 8  # a listing can skip a thread while another exits, but not this many in a row
+_CLONE_NANOSECONDS = 200_000
+_CLONE_PATIENCE_SECONDS = 0.25
+_STOPWATCH = DUMMY.replace(read_format=ReadFormat.TOTAL_TIME_ENABLED)
 
 
 class Attachment(NamedTuple):
@@ -62,11 +68,13 @@ class _Threads:
         self.opened: dict[int, list[Opened]] = {}
 
     def listing(self) -> set[int]:
-        # A listing can skip a thread if another exits while it is read.
-        tids = tasks.thread_ids(self.pid) | tasks.thread_ids(self.pid)
+        tids = tasks.thread_ids(self.pid)
         if not tids:
             raise self._gone()
-        return tids - {drain_tid()}
+        return tids
+
+    def unopened(self) -> set[int]:
+        return self.listing() - self.opened.keys() - {drain_tid()}
 
     def open(self, tid: int) -> None:
         for attempts_left in reversed(range(_TORN_ATTEMPTS)):
@@ -81,10 +89,13 @@ class _Threads:
             return
 
     def open_all(self) -> bool:
-        """Whether no thread was born meanwhile."""
-        for tid in sorted(self.listing()):
+        """Whether there was then an instant at which every thread was one of those."""
+        tids = sorted(self.unopened())
+        for tid in tids:
             self.open(tid)
-        return self.listing() <= self.opened.keys()
+        _outwait_clones(tids)
+        count = tasks.thread_count(self.pid)
+        return len(self.listing() & {*self.opened, drain_tid()}) >= count
 
     def drop(self, tid: int) -> None:
         """Closing an event also takes it from every thread that inherited it."""
@@ -121,44 +132,53 @@ class _Witnesses:
         self._roles: dict[int, tuple[int, bool]] = {}  # by id: its thread, and whether it came after the real events
         self._reports: dict[int, set[int]] = {}  # by thread: the ids that it reported through
         self._missed_reports = False
+        self._doubts: Counter[int] = Counter()
 
     def cover_all(self, deadline: float) -> bool:
         owners = {cpu: self._resources.enter_context(perf_event_open(DUMMY, cpu=cpu)) for cpu in Host().online_cpus}
         self._rings = {cpu: owner.mmap(_WITNESS_RING) for cpu, owner in owners.items()}
-        while time.monotonic() < deadline:
-            if self._settle(self._threads.listing() - self._threads.opened.keys()):
-                return True
+        confirmations = 0
+        while confirmations < _CONFIRMATIONS and time.monotonic() < deadline:
+            confirmations = confirmations + 1 if self._settle(self._threads.unopened(), deadline) else 0
             if self._missed_reports:
                 for tid in list(self._witnesses):
                     self._drop(tid)
                 self._read_reports()
                 self._missed_reports = False
-        return False
+        return confirmations == _CONFIRMATIONS
 
-    def _settle(self, unsure: set[int]) -> bool:
+    def _settle(self, unsure: set[int], deadline: float) -> bool:
         """True if all those threads were born covered. Otherwise it covers some, and a new listing is needed."""
-        waits = 0
-        while unsure:
-            # Whether a thread has run is asked first: its reports are then sure to be in the rings.
-            has_run = {tid: _has_run(self._threads.pid, tid) for tid in unsure}
+        while True:
             self._read_reports()
-            roles = {
-                tid: [self._roles[id_] for id_ in self._reports.get(tid, ()) if id_ in self._roles] for tid in unsure
-            }
-            unsure = {tid for tid in unsure if not any(is_after for _, is_after in roles[tid])}
-            # A thread that has ended unexplained may have left others that the listing lacks.
-            if self._missed_reports or any(has_run[tid] is None for tid in unsure):
-                return False
-            if uncovered := [tid for tid in unsure if has_run[tid] and not roles[tid]]:
-                for tid in sorted(uncovered):
-                    self._cover(tid)
-                return False
-            if unsure and (waits := waits + 1) > _WAITS_BEFORE_REOPENING:
-                for origin in {origin for tid in unsure for origin, _ in roles[tid]}:
+            # Whether a thread has run is asked before its reports are read: they are then sure to be there.
+            has_run = {tid: _has_run(self._threads.pid, tid) for tid in unsure if not self._is_covered(tid)}
+            self._read_reports()
+            unsure = {tid for tid in has_run if not self._is_covered(tid)}
+            if self._missed_reports or not unsure:
+                return not self._missed_reports
+
+            uncovered = [tid for tid in sorted(unsure, reverse=True) if has_run[tid] and not self._origins(tid)]
+            for tid in uncovered:
+                self._cover(tid)
+            _outwait_clones(uncovered)
+            # A thread with a part often ends soon. If it or its offspring stay, its origin starts again.
+            doubtful = {origin for tid in unsure if has_run[tid] is not False for origin in self._origins(tid)}
+            self._doubts.update(doubtful)
+            for origin in doubtful:
+                if self._doubts[origin] > _DOUBTS_BEFORE_REOPENING:
                     self._drop(origin)
+            # A thread that has ended unexplained may have left others that the listing lacks.
+            if uncovered or doubtful or None in map(has_run.get, unsure) or time.monotonic() > deadline:
+                time.sleep(_WAIT_SECONDS if doubtful else 0)
                 return False
-            time.sleep(_WAIT_SECONDS if unsure else 0)
-        return True
+            time.sleep(_WAIT_SECONDS)
+
+    def _origins(self, tid: int) -> set[int]:
+        return {self._roles[id_][0] for id_ in self._reports.get(tid, ()) if id_ in self._roles}
+
+    def _is_covered(self, tid: int) -> bool:
+        return any(self._roles[id_][1] for id_ in self._reports.get(tid, ()) if id_ in self._roles)
 
     def _cover(self, tid: int) -> None:
         try:
@@ -178,6 +198,7 @@ class _Witnesses:
 
     def _drop(self, tid: int) -> None:
         self._threads.drop(tid)
+        del self._doubts[tid]
         for witness in self._witnesses.pop(tid, ()):
             del self._roles[witness.fds[0].id()]
             witness.close()
@@ -198,6 +219,26 @@ class _Witnesses:
             for witness in witnesses:
                 witness.close()
         self._resources.close()
+
+
+def _outwait_clones(tids: list[int]) -> None:
+    """A clone that began before a thread got its events gives a thread that has none, and is not listed yet.
+
+    It is over once the thread has slept interruptibly, or has run for longer than a clone takes.
+    """
+
+    def may_be_cloning(tid: int) -> bool:
+        return (state := tasks.state(tid)) is not None and state.letter in "RD"
+
+    deadline = time.monotonic() + _CLONE_PATIENCE_SECONDS
+    for tid in filter(may_be_cloning, set(tids) - {threading.get_native_id()}):
+        with contextlib.suppress(TargetError), perf_event_open(_STOPWATCH, tid) as stopwatch:
+            while (
+                (stopwatch.read().enabled or 0) < _CLONE_NANOSECONDS
+                and may_be_cloning(tid)
+                and time.monotonic() < deadline
+            ):
+                time.sleep(_WAIT_SECONDS)
 
 
 def _has_run(pid: int, tid: int) -> bool | None:
