@@ -1,0 +1,71 @@
+"""``perfev doctor``: the report. The checks are in checks.py."""
+
+import dataclasses
+import json
+import os
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from perfev._frontend import Parser, WholeTable
+from perfev._text import Tabular, TextTable, did_you_mean, printable
+from perfev.cli.checks import BASE, Check, examine
+from perfev.host import Host
+
+__all__ = ["Check", "Diagnosis", "doctor"]
+
+_WIDTH = 100
+
+
+class Diagnosis(Tabular, Mapping[str, Check]):
+    """What :func:`doctor` gives: each subject, such as "PEBS" or "phys_addr", to its :class:`Check`."""
+
+    def __init__(self, title: str, checks: Iterable[Check]) -> None:
+        self._title = title
+        self._checks = {check.name: check for check in checks}
+
+    def __getitem__(self, name: str) -> Check:
+        if name not in self._checks:
+            raise KeyError(f"there is no check {name!r}.{did_you_mean(str(name), self)}")
+        return self._checks[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._checks)
+
+    def __len__(self) -> int:
+        return len(self._checks)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
+    def _table(self) -> TextTable:
+        rows = [[check.name, "yes" if check.ok else "no", check.detail, check.fix] for check in self.values()]
+        return WholeTable(self._title, ["", "works", "detail", "fix"], rows, "<<<<")
+
+    def __repr__(self) -> str:
+        """Details are wrapped. A fix has a line to itself, whole, so that it can be copied."""
+        width, lines = max(map(len, self), default=0), [printable(self._title)]
+        for name, verdict, detail, fix in self._table().rows:
+            start = f"{name:<{width}}  {verdict:<3}  "
+            indent = " " * len(start)
+            lines.append(textwrap.fill(printable(detail), _WIDTH, initial_indent=start, subsequent_indent=indent))
+            lines += [f"{indent}fix: {printable(fix)}"] * bool(fix)
+        return "\n".join(lines)
+
+
+def doctor() -> Diagnosis:
+    """What this machine and this user can measure, with the command that fixes each lack.
+
+    It finds out by opening events and closing them again, and changes nothing.
+    """
+    host, system = Host(), os.uname()
+    title = f"Linux {system.release} on {system.machine}, user {os.geteuid()}, perf_event_paranoid {host.paranoid}"
+    return Diagnosis(title, examine(host))
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser("perfev doctor", "Show what this machine and this user can measure. It changes nothing.")
+    parser.add_argument("-j", "--json", action="store_true", help="a JSON list")
+    options = parser.parse_args(arguments)
+    found = doctor()
+    print(json.dumps(list(map(dataclasses.asdict, found.values())), indent=1) if options.json else found)
+    return 0 if found[BASE].ok else 1
