@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from perfev._frontend import Parser, UsageError, add_event_option, choose, positive
-from perfev.abi.attr import is_clock
+from perfev.abi.attr import Attr, is_clock
 from perfev.abi.enums import SampleType
 from perfev.abi.event import Group
 from perfev.host import Host
@@ -43,7 +43,7 @@ def add_sampling_options(parser: Parser) -> None:
     add = parser.add_argument_group("what samples hold").add_argument
     for names, (fields, purpose) in _FIELD_OPTIONS.items():
         add(*names, dest="fields", action="append_const", const=fields, default=[], help=purpose)
-    add("--call-graph", choices=("fp", "lbr"), help="call stacks, by frame pointers or from the branch stack")
+    add("--call-graph", choices=("fp", "lbr", "dwarf"), help="call stacks: as -g, from the branch stack, or copied")
     add("-b", "--branch-any", dest="branches", action="store_const", const="any", help="all taken branches")
     add("-j", "--branch-filter", dest="branches", metavar="KINDS", help="some branches, such as any_call,u")
     add("-k", "--clockid", metavar="CLOCK", help="monotonic, monotonic_raw, realtime, boottime or tai")
@@ -61,14 +61,19 @@ def open_sampler(options: argparse.Namespace, **keywords: Any) -> tuple[Sampler,
         if branches:
             raise UsageError("--call-graph lbr takes the branch stack for itself, so it cannot go with -b or -j.")
         branches = "call_stack,u"
+    if options.call_graph == "dwarf":
+        fields |= _S.REGS_USER | _S.STACK_USER
+        notes.append("`perf report` unwinds the copied stacks; perfev's own tables do not")
     clocks = [event.name for group in groups for event in group.events if is_clock(event.attrs[0])]
     if clocks and _S.ADDR in fields:
         notes.append(f"{clocks[0]} has no data addresses; minor-faults has, and so have precise memory events")
-    # On each event and not as fields=, which would replace what tracepoints and breakpoints get by default.
-    groups = [
-        Group(tuple(e.map_attrs(lambda attr: attr.replace(sample_type=attr.sample_type | fields)) for e in g.events))
-        for g in groups
-    ]
+
+    def with_fields(attr: Attr) -> Attr:
+        """On each event and not as fields=, which would replace what tracepoints and breakpoints get by default."""
+        attr = attr.replace(sample_type=attr.sample_type | fields)
+        return attr.replace(exclude_callchain_user=True) if options.call_graph in ("lbr", "dwarf") else attr
+
+    groups = [Group(tuple(event.map_attrs(with_fields) for event in group.events)) for group in groups]
     clock = options.clockid
     sampler = Sampler(
         *groups,
@@ -76,7 +81,11 @@ def open_sampler(options: argparse.Namespace, **keywords: Any) -> tuple[Sampler,
         frequency=options.freq,
         branches=branches,
         clock={"mono": "monotonic", "raw": "monotonic_raw", "real": "realtime", "boot": "boottime"}.get(clock, clock),
-        track=[*DEFAULT_TRACK, *["mmap_data"] * (_S.ADDR in fields), *["switch"] * options.switch_events],
+        track=[
+            *DEFAULT_TRACK,
+            *["mmap_data"] * bool(fields & (_S.ADDR | _S.STACK_USER)),
+            *["switch"] * options.switch_events,
+        ],
         **keywords,
     )
     return sampler, notes

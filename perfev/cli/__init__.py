@@ -1,6 +1,6 @@
 """The ``perfev`` command."""
 
-import contextlib
+import io
 import os
 import signal
 import sys
@@ -31,16 +31,16 @@ _IN_SHELL_WORDS = {
     "choose with event=": "choose with -e",
     "symfs=": "--symfs",
     "kallsyms=": "--kallsyms",
-    "ring_size": "-m",
+    "a smaller ring_size": "a smaller -m",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and give its exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
+    _prepare_streams()
     try:
         status = _reporting_errors(arguments)
-        sys.stdout.flush()
     except BrokenPipeError:
         status = 128 + signal.SIGPIPE
     except KeyboardInterrupt:
@@ -53,6 +53,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         except OSError:  # Python would try again at exit, and complain
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     return status
+
+
+def _prepare_streams() -> None:
+    for name in "stdout", "stderr":
+        stream = getattr(sys, name)
+        if stream is None:  # closed, as by ">&-"
+            setattr(sys, name, stream := open(os.devnull, "w"))  # noqa: SIM115
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
 
 def _reporting_errors(arguments: list[str]) -> int:
@@ -75,9 +84,6 @@ def _reporting_errors(arguments: list[str]) -> int:
 
 
 def _dispatch(arguments: list[str]) -> int:
-    for stream in sys.stdout, sys.stderr:
-        with contextlib.suppress(AttributeError):
-            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     name, *rest = arguments or ["--help"]
     if name == "help" and rest:
         name, rest = rest[0], ["--help"]

@@ -98,7 +98,9 @@ def examine(host: Host) -> Iterator[Check]:
 
 
 def _permissions(host: Host) -> Iterator[Check]:
-    yield _tried("kernel mode", lambda: _count("cs"), "kernel time and context switches", denied=_paranoid(1))
+    yield _tried(
+        "kernel mode", lambda: _count("minor-faults:k"), "kernel time and context switches", denied=_paranoid(1)
+    )
     yield _tried(
         "whole CPUs",
         lambda: _count("cpu-clock:u", Cpus(min(os.sched_getaffinity(0)))),

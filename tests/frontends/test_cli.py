@@ -88,6 +88,11 @@ def test_a_closed_pipe_is_quiet(cli, line):
     os.close(writer)
 
 
+def test_closed_streams_do_no_harm(cli):
+    cli("record", "sh", "-c", "exit 5", status=5, preexec_fn=lambda: (os.close(1), os.close(2)))
+    assert perfev.load(cli.folder / "perf.data").events
+
+
 def test_a_full_disk_is_one_message(cli):
     with open("/dev/full", "w") as full:
         assert "No space left" in cli.fails("list", "sw", stdout=full)

@@ -52,6 +52,18 @@ def test_a_tracepoint_keeps_its_fields_beside_stacks(cli):
     assert recording.trace("sched:sched_process_exit")["comm"].tolist() == ["true"]
 
 
+@needs("x86_64")
+def test_stacks_are_copied_for_perf_to_unwind(cli):
+    recording = record(cli, "-e", "faults:u", "--call-graph", "dwarf", "true")
+    assert {"regs_user", "stack_user"} <= set(recording.samples.columns)
+    assert recording.events[0].attr.exclude_callchain_user
+
+
+@needs("hardware_pmu")
+def test_the_default_event_on_hardware(cli):
+    assert record(cli, "true").events[0].name == "cycles"
+
+
 @needs("branch_stack")
 def test_branches(cli):
     assert record(cli, "-j", "any,u", "-e", "cycles:u", *toucher(9000)).samples["branch_stack"].lengths.any()
