@@ -1,14 +1,19 @@
-"""What the command line and the magics share: options, the choice of events, and tables that cut nothing."""
+"""What the command line and the magics share: options, the choice of events, and results by name."""
 
 import argparse
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, NoReturn
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, NoReturn, TypeVar
 
-from perfev._text import TextTable, did_you_mean, printable
+from perfev._text import Tabular, did_you_mean
 from perfev.abi.event import Group
 from perfev.errors import AccessError, Error, UnsupportedError
 from perfev.events.resolve import resolve_all
 from perfev.host import Host
+
+UNCUT = sys.maxsize
+"""The width of cells that are of no use when cut short: commands, event names and symbols."""
+_T = TypeVar("_T")
 
 
 class UsageError(Error):
@@ -47,11 +52,24 @@ def add_event_option(parser: Parser) -> None:
     )
 
 
-class WholeTable(TextTable):
-    """For cells that are of no use when cut short: commands, event names and symbols."""
+class Named(Tabular, Mapping[str, _T]):
+    """Results by name, which complete with Tab."""
 
-    def _cells(self) -> list[list[str]]:
-        return [[printable(cell) for cell in row] for row in (self.header, *self.rows)] if self.rows else []
+    _items: dict[str, _T]
+
+    def __getitem__(self, name: str) -> _T:
+        if name not in self._items:
+            raise KeyError(f"nothing here is named {name!r}.{did_you_mean(str(name), self)}")
+        return self._items[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
 
 
 class Choice(NamedTuple):

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from perfev._frontend import Choice, Parser, WholeTable, add_event_option, choose, positive
-from perfev._text import Tabular, TextTable, did_you_mean, printable
+from perfev._frontend import UNCUT, Choice, Named, Parser, add_event_option, choose, positive
+from perfev._text import TextTable, printable
 from perfev.abi.attr import Attr
 from perfev.abi.event import Event
 from perfev.events import generic
@@ -156,7 +156,7 @@ def _accesses(misses: str) -> str:
     return stem + ("es" if stem.endswith("prefetch") else "s")
 
 
-class Stat(Tabular, Mapping[str, Mean]):
+class Stat(Named[Mean]):
     """Each event's name to its :class:`Mean`. ``runs`` has the counts and the seconds of each run."""
 
     def __init__(self, title: str, choice: Choice, runs: Sequence[Run], notes: Sequence[str] = ()) -> None:
@@ -165,24 +165,10 @@ class Stat(Tabular, Mapping[str, Mean]):
         self._title, self._notes = title, [*notes, *choice.notes()]
         seconds, self._seconds_error = _mean_and_error([run.seconds for run in runs])
         self.seconds = seconds or 0.0
-        self._means = {name: _mean_of([run.counts[name] for run in runs]) for name in runs[0].counts}
+        self._items = {name: _mean_of([run.counts[name] for run in runs]) for name in runs[0].counts}
         events = [event for group in choice.groups for event in group.events]
-        for name, derived in list(_derive(events, self._means, self.seconds)):
-            self._means[name] = replace(self._means[name], derived=derived)
-
-    def __getitem__(self, name: str) -> Mean:
-        if name not in self._means:
-            raise KeyError(f"no event is named {name!r}.{did_you_mean(str(name), self)}")
-        return self._means[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._means)
-
-    def __len__(self) -> int:
-        return len(self._means)
-
-    def _ipython_key_completions_(self) -> list[str]:
-        return list(self)
+        for name, derived in list(_derive(events, self._items, self.seconds)):
+            self._items[name] = replace(self._items[name], derived=derived)
 
     def _table(self, most: int = _SHOWN) -> TextTable:
         spread = f"+- {100 * self._seconds_error / self.seconds:.2f}%" if self._seconds_error is not None else ""
@@ -194,4 +180,4 @@ class Stat(Tabular, Mapping[str, Mean]):
         )
         title = self._title + (f", mean of {len(self.runs):,} runs" if len(self.runs) > 1 else "")
         notes = [f"... {len(self):,} events in all"] * (len(self) > most) + self._notes
-        return WholeTable(title, header, rows, "".join("><<><<"[column] for column in used), "; ".join(notes))
+        return TextTable(title, header, rows, "".join("><<><<"[column] for column in used), "; ".join(notes), UNCUT)

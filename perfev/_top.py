@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from perfev._frontend import WholeTable
+from perfev._frontend import UNCUT
 from perfev._profile import Tally
-from perfev._text import TextTable, printable
+from perfev._text import MAX_CELL, TextTable, printable
 from perfev.analysis import Symbolized, flamegraph_html, top
 from perfev.records.arrays import Labels
 from perfev.records.recording import Recording
@@ -82,7 +82,7 @@ class Hotspots:
         header = ["children", "self" if self._children else "share", "samples", *self._by][first:]
         title = f"{event}: {sum(each.samples for each in totals.values()):,} samples"
         footer = f"... {len(ranked):,} rows in all" if len(rows) < len(ranked) else ""
-        return (TextTable if self._limit else WholeTable)(title, header, rows, f">>>{self._align}"[first:], footer)
+        return TextTable(title, header, rows, f">>>{self._align}"[first:], footer, MAX_CELL if self._limit else UNCUT)
 
     def _tables(self) -> list[TextTable]:
         return [self._event_table(event, totals) for event, totals in self._events.items() if totals]

@@ -4,10 +4,10 @@ import dataclasses
 import json
 import os
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from perfev._frontend import Parser, WholeTable
-from perfev._text import Tabular, TextTable, did_you_mean, printable
+from perfev._frontend import UNCUT, Named, Parser
+from perfev._text import TextTable, printable
 from perfev.cli.checks import BASE, Check, examine
 from perfev.host import Host
 
@@ -16,30 +16,16 @@ __all__ = ["Check", "Diagnosis", "doctor"]
 _WIDTH = 100
 
 
-class Diagnosis(Tabular, Mapping[str, Check]):
+class Diagnosis(Named[Check]):
     """What :func:`doctor` gives: each subject, such as "PEBS" or "phys_addr", to its :class:`Check`."""
 
     def __init__(self, title: str, checks: Iterable[Check]) -> None:
         self._title = title
-        self._checks = {check.name: check for check in checks}
-
-    def __getitem__(self, name: str) -> Check:
-        if name not in self._checks:
-            raise KeyError(f"there is no check {name!r}.{did_you_mean(str(name), self)}")
-        return self._checks[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._checks)
-
-    def __len__(self) -> int:
-        return len(self._checks)
-
-    def _ipython_key_completions_(self) -> list[str]:
-        return list(self)
+        self._items = {check.name: check for check in checks}
 
     def _table(self) -> TextTable:
         rows = [[check.name, "yes" if check.ok else "no", check.detail, check.fix] for check in self.values()]
-        return WholeTable(self._title, ["", "works", "detail", "fix"], rows, "<<<<")
+        return TextTable(self._title, ["", "works", "detail", "fix"], rows, "<<<<", max_cell=UNCUT)
 
     def __repr__(self) -> str:
         """Details are wrapped. A fix has a line to itself, whole, so that it can be copied."""

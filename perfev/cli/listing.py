@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from perfev._frontend import Parser, WholeTable
-from perfev._text import did_you_mean, printable
+from perfev._frontend import UNCUT, Parser
+from perfev._text import TextTable, did_you_mean, printable
 from perfev.cli.terminal import say
 from perfev.errors import EventError, SystemCallError
 from perfev.events.listing import list_events
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> int:
         print(*map(printable, events), sep="\n")
     else:
         rows = [[event, event.kind, event.unit, event.encoding or ", ".join(event.aliases)] for event in events]
-        print(WholeTable("", ["event", "kind", "unit", "also"], rows, "<<<<").text(), flush=True)
+        print(TextTable("", ["event", "kind", "unit", "also"], rows, "<<<<", max_cell=UNCUT).text(), flush=True)
         for note in () if options.patterns else _unlisted(host):
             say(note)
     return 0

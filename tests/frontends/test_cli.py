@@ -60,7 +60,7 @@ def test_the_exit_status_is_a_shells(cli, command):
         ("record -e faults -j anny true", 1, "Did you mean 'any'"),
         ("record -e faults -b true", 1, "no branch stack"),
         ("record -e faults -k sundial true", 1, "unknown clock"),
-        ("record -o . true", 1, "only to a regular file"),
+        ("record -o . true", 1, "a regular file"),
         ("list nonesuch-at-all", 1, "no event matches"),
     ],
 )

@@ -1,11 +1,14 @@
+import ctypes
+import errno
 import json
 import os
 import resource
+import struct
 
 import pytest
 
 import perfev
-from perfev.cli import checks
+from perfev.cli import checks, main
 
 from support import needs, requirements, system
 from support.hosts import MadeUpMachine
@@ -53,6 +56,22 @@ def test_an_unprivileged_user_gets_the_command_for_each_lack():
     assert not found["descriptors"].ok and not found["kernel symbols"].ok
     for check in found.values():
         assert check.ok or f"fix: {check.fix}\n" in f"{found}\n"
+
+
+@needs("x86_64")
+def test_under_a_containers_seccomp_filter(capfd):
+    def filtered():
+        # Load the number of the call; if it is perf_event_open's, fail with EPERM; allow the rest.
+        steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 298), (6, 0, 0, 0x50000 | errno.EPERM), (6, 0, 0, 0x7FFF0000)]
+        program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        assert system.libc.prctl(38, 1, 0, 0, 0) == 0
+        assert system.libc.prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(program)), 0, 0) == 0
+        return main(["doctor"]), main(["stat", "true"])
+
+    assert system.in_child(filtered) == (1, 1)
+    out, err = capfd.readouterr()
+    assert "fix: docker run --cap-add PERFMON" in out and "PEBS" not in out
+    assert "seccomp filter" in err and err.count("\n") == 1
 
 
 def test_a_machine_with_low_limits_and_no_tracefs(tmp_path):

@@ -41,6 +41,12 @@ def test_a_cell_is_repeated_in_the_users_namespace(shell):
     assert shell.user_ns["last"].count == 1000
 
 
+def test_each_run_has_only_its_own_children(shell):
+    run(shell, "import subprocess\n%perfstat -r 3 -e minor-faults -v kept subprocess.run(toucher(5000))")
+    first, *others = (each.counts["minor-faults"].value for each in shell.user_ns["kept"].runs)
+    assert first > 5000 and others == pytest.approx([first] * 2, abs=3 * SLACK)
+
+
 def test_other_threads_count_unless_asked_not_to(shell):
     run(
         shell,
