@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev.abi.enums import CallchainContext, CpuMode
+from perfev import lbr
+from perfev.abi.enums import BranchSampleType, CallchainContext, CpuMode
 from perfev.records.arrays import Array, Ragged, spans
 from perfev.records.kinds import CallchainDeferred
 from perfev.records.recording import Recording
+from perfev.records.samples import Samples
 
 _DEFAULT_MAX_STACK = 127
+_USUAL_LBR_DEPTH = 32
 _MODES = {CallchainContext.KERNEL: CpuMode.KERNEL, CallchainContext.USER: CpuMode.USER}
 
 
@@ -22,9 +25,40 @@ class Chains(NamedTuple):
 
 
 def call_chains(recording: Recording) -> Chains | None:
+    """From the ``callchain`` column, and from branch stacks in call-stack mode. None if there are neither."""
     samples = recording.samples
-    if "callchain" not in samples:
-        return None
+    walked = _walked(recording) if "callchain" in samples else None
+    has_lbr = np.array([BranchSampleType.CALL_STACK in event.attr.branch_sample_type for event in recording.events])
+    if "branch_stack" in samples and has_lbr.any():
+        return _with_lbr_calls(walked, samples, has_lbr[samples["event"]])
+    return walked
+
+
+def modes_of(addresses: Array) -> Array:
+    """For branches, which have no mode of their own. Every machine that records them has its kernel on top."""
+    return np.where(addresses.view(np.int64) < 0, np.uint8(CpuMode.KERNEL), np.uint8(CpuMode.USER))
+
+
+def _with_lbr_calls(walked: Chains | None, samples: Samples, has_lbr: Array) -> Chains:
+    """The hardware's calls take the place of the user part of a walked chain."""
+    if walked is None:
+        nothing = Ragged(np.zeros(len(samples) + 1, np.int64), np.empty(0, np.uint64))
+        walked = Chains(nothing, np.empty(0, np.uint8), np.zeros(len(samples), bool))
+    keep = ~has_lbr[walked.addresses.rows] | (walked.modes == CpuMode.KERNEL)
+    inner = walked.addresses.filter(keep)
+    calls, lengths = lbr.call_stacks(samples[has_lbr]), np.zeros(len(samples) + 1, np.int64)
+    lengths[1:][has_lbr] = calls.lengths
+    calls = Ragged(np.cumsum(lengths), calls.values)
+    calls = calls.filter((inner.lengths == 0)[calls.rows] | (modes_of(calls.values) == CpuMode.USER))
+
+    depths = [caps["branches"] for caps in samples.metadata.pmu_caps.values() if caps.get("branches", "").isdecimal()]
+    is_full = samples.ragged("branch_stack").lengths >= min(map(int, depths), default=_USUAL_LBR_DEPTH)
+    modes = joined_rows(Ragged(inner.offsets, walked.modes[keep]), Ragged(calls.offsets, modes_of(calls.values)))
+    return Chains(joined_rows(inner, calls), modes.values, np.where(has_lbr, is_full, walked.is_cut))
+
+
+def _walked(recording: Recording) -> Chains:
+    samples = recording.samples
     chains, is_cut = _with_deferred_parts(samples.ragged("callchain"), recording)
     values = chains.values
     is_marker = values >= np.uint64(CallchainContext.MAX)

@@ -136,7 +136,7 @@ class PageTables:
         entries = self._entries(first, after)
         addresses = np.arange(first, after, dtype=np.uint64) * np.uint64(PAGE)
         present = entries & _PRESENT != 0
-        sizes = self._sizes(first, after) * present
+        sizes = self._sizes(first, after) * present if present.any() else np.zeros_like(addresses)
 
         into_page = addresses % np.maximum(sizes, np.uint64(PAGE))
         keep = into_page == 0

@@ -12,6 +12,7 @@ from perfev.analysis.ranges import Ranges
 from perfev.records.arrays import Array, Labels
 from perfev.records.kinds import MISC_BIT_13, Comm, Exit, Fork, Ksymbol, Mmap, Mmap2
 from perfev.records.recording import Recording
+from perfev.records.samples import Samples
 
 UNKNOWN = "unknown"
 # These stand where a pid would. The kernel itself uses -1, for a task that is all but gone.
@@ -55,6 +56,13 @@ def _thread_named_by(change: _Change) -> int:
     return change.tid if isinstance(change, Comm | Fork) else NOBODY
 
 
+def _task_ids(samples: Samples, name: str) -> Array:
+    if name not in samples:
+        return np.full(len(samples), NOBODY)
+    valid = samples.valid(name)
+    return samples[name] if valid.all() else np.where(valid, samples[name], NOBODY)
+
+
 class Timeline:
     """The changes in one recording, and where its samples fall between them.
 
@@ -68,10 +76,7 @@ class Timeline:
         types: list[RecordType] = [kind.type for kind in _KINDS]
         ranks = recording._index.other_ranks[np.isin(recording._other_types, types)]
         seen = np.repeat(np.arange(len(ranks) + 1, dtype=np.int32), np.diff(ranks, prepend=0, append=len(samples)))
-        pids, tids = (
-            np.where(samples.valid(name), samples[name], NOBODY) if name in samples else np.full(len(samples), NOBODY)
-            for name in ("pid", "tid")
-        )
+        pids, tids = _task_ids(samples, "pid"), _task_ids(samples, "tid")
         # A moment is the samples of one thread between two changes. There are far fewer moments than samples.
         examples, self._moments = distinct(seen, pids, tids)
         self._seen, self._tids = seen[examples], tids[examples]
@@ -83,7 +88,7 @@ class Timeline:
 
     def space_versions(self, rows: Array | slice, modes: Array) -> Array:
         """For addresses in those samples and CPU modes, the version of the address space that each belongs to."""
-        third = np.full(max(CpuMode) + 3, 2 * len(self._seen))
+        third = np.full(max(CpuMode) + 3, 2 * len(self._seen), np.int32)
         third[[CpuMode.USER, CpuMode.UNKNOWN, CpuMode.KERNEL]] = 0, 0, len(self._seen)
         versions: Array = self._space_versions[self._moments[rows] + third[modes]]
         return versions
@@ -109,7 +114,7 @@ class Tasks:
     def __init__(self) -> None:
         self._spaces: defaultdict[int, Ranges[Region]] = defaultdict(Ranges)
         self._names = {0: "swapper"}
-        self._threads: defaultdict[int, set[int]] = defaultdict(set)
+        self._threads: dict[int, set[int]] = {}
         self._ended: set[tuple[int, int]] = set()
 
     def __len__(self) -> int:
@@ -125,10 +130,7 @@ class Tasks:
 
         def answer(version: int) -> None:
             if (rows := questions.get(version)) is not None:
-                pid = timeline.space_owners[version]
-                where, regions = self._spaces.get(pid, Ranges()).find(located.addresses[rows])
-                located.where[rows] = where + len(located.places)
-                located.places.extend(Place(pid, region) for region in regions)
+                self._place(located, rows, timeline.space_owners[version])
 
         count = len(timeline.changes)
         names[count:] = [self._names.get(tid, UNKNOWN) for tid in tids[count:]]
@@ -143,6 +145,19 @@ class Tasks:
         self._forget(list(ended_before & self._ended))
         return located, Labels(thread_versions, names)
 
+    def locate(self, pids: Array, addresses: Array) -> Located:
+        """The place of each address in that process, as the last batch left it."""
+        examples, codes = distinct(pids, addresses)
+        located = Located(codes, addresses[examples], np.zeros(len(examples), np.intp), [])
+        for pid, rows in groups(pids[examples]):
+            self._place(located, rows, pid)
+        return located
+
+    def _place(self, located: Located, rows: Array, pid: int) -> None:
+        where, regions = self._spaces.get(pid, Ranges()).find(located.addresses[rows])
+        located.where[rows] = where + len(located.places)
+        located.places.extend(Place(pid, region) for region in regions)
+
     def _apply(self, change: _Change, space: int) -> None:
         if isinstance(change, Mmap | Ksymbol):
             goes = isinstance(change, Ksymbol) and change.flags & _KSYMBOL_GOES
@@ -152,7 +167,7 @@ class Tasks:
             self._ended.add((change.pid, change.tid))
         else:
             self._ended.discard((change.pid, change.tid))
-            self._threads[change.pid].add(change.tid)
+            self._threads.setdefault(change.pid, {change.pid}).add(change.tid)
             self._names[change.tid] = self._names.get(change.ptid, UNKNOWN) if isinstance(change, Fork) else change.comm
             if space != NOBODY:
                 # perf marks the forks that it makes up for running processes, whose own mappings follow.
@@ -162,9 +177,10 @@ class Tasks:
     def _forget(self, ended: Sequence[tuple[int, int]]) -> None:
         self._ended.difference_update(ended)
         for pid, tid in ended:
-            self._threads[pid].discard(tid)
-            if not self._threads[pid]:
-                del self._threads[pid]
+            threads = self._threads.get(pid, {pid})
+            threads.discard(tid)
+            if not threads:
+                self._threads.pop(pid, None)
                 self._spaces.pop(pid, None)
         if ended:
             alive = set().union(*self._threads.values())

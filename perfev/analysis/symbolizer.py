@@ -5,14 +5,15 @@ import os
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from perfev.abi.enums import CpuMode, SampleType
-from perfev.analysis.chains import Chains, call_chains, joined_rows
-from perfev.analysis.spaces import UNKNOWN, Tasks, Timeline
+from perfev.analysis.chains import Chains, call_chains, joined_rows, modes_of
+from perfev.analysis.spaces import KERNEL, UNKNOWN, Tasks, Timeline
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbols.files import Search
 from perfev.analysis.symbols.resolver import Resolver
-from perfev.errors import EventError, warn
+from perfev.errors import EventError, StateError, warn
 from perfev.records.arrays import Array, Column, Ragged
 from perfev.records.columns import Columns
 from perfev.records.recording import Recording
@@ -55,6 +56,7 @@ class Symbolizer:
         )
         located, comm = self._tasks.advance(timeline, versions, addresses)
         self._resolver = self._resolver or Resolver(recording.metadata, self._search)
+        self._resolver.notice(timeline.changes)
         frames, frame_numbers = self._resolver.frames(located)
         ends = np.cumsum([len(part) for _, part in wanted.values()])
         found = dict(zip(wanted, np.split(frame_numbers[located.codes], ends[:-1]), strict=True))
@@ -72,6 +74,19 @@ class Symbolizer:
         symbolized.frames, symbolized.problems = frames, dict(self._resolver.problems)
         _warn_of_gaps(recording, symbolized)
         return symbolized
+
+    def lookup(self, addresses: ArrayLike, pid: ArrayLike) -> Columns:
+        """A row like those of ``Symbolized.frames`` for each address, by the mappings at the end of the last batch.
+
+        :param pid: one process, or one for each address. The kernel's addresses are found under any, and under -1.
+        """
+        if self._resolver is None:
+            raise StateError("this Symbolizer knows no mappings yet; call it with a recording first")
+        wanted = np.array(addresses, np.uint64, ndmin=1)
+        pids = np.where((np.asarray(pid) == -1) | (modes_of(wanted) == CpuMode.KERNEL), KERNEL, pid)
+        located = self._tasks.locate(pids, wanted)
+        frames, frame_numbers = self._resolver.frames(located)
+        return frames[frame_numbers[located.codes]]
 
     def __repr__(self) -> str:
         return f"<Symbolizer: {len(self._tasks):,} processes>"
@@ -130,11 +145,8 @@ def _addresses(samples: Samples, chains: Chains | None, timeline: Timeline) -> d
         rows = branches.rows
         is_guest = samples["cpumode"][rows] >= CpuMode.GUEST_KERNEL
         for end in "from", "to":
-            # A branch has no mode of its own. Every machine with branch records keeps its kernel in the upper half.
             addresses = np.ascontiguousarray(branches.values[f"{end}_ip"])
-            modes = np.select(
-                [is_guest, addresses.view(np.int64) < 0], [CpuMode.GUEST_USER, CpuMode.KERNEL], CpuMode.USER
-            )
+            modes = np.where(is_guest, np.uint8(CpuMode.GUEST_USER), modes_of(addresses))
             wanted[f"branch_{end}"] = timeline.space_versions(rows, modes), addresses
     return wanted
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perfev._text import did_you_mean
-from perfev.analysis.grouping import distinct, sums
+from perfev.analysis.grouping import counts, distinct, sums
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbolizer import symbolize
 from perfev.errors import EventError
@@ -74,7 +74,7 @@ def totals(samples: Samples, by: Sequence[str], weight: str = "period", *, inclu
     weights, has_weight = weights_of(samples, weight)
     events = samples.event_names
     whole = sums(events.codes, weights, len(events.names))
-    sampled = np.flatnonzero(np.bincount(events.codes, minlength=1))
+    sampled = np.flatnonzero(counts(events.codes, len(events.names)))
     names = list(dict.fromkeys(["event"] * (len(sampled) > 1) + list(by)))
     if clash := {"samples", "share", weight}.intersection(names):
         raise EventError(f"cannot total by {clash.pop()!r}, which is a column of the result")
@@ -90,13 +90,13 @@ def totals(samples: Samples, by: Sequence[str], weight: str = "period", *, inclu
     ties = [_sort_key(keys[name]) for name in reversed(names)]
     order = np.lexsort([*ties, -total.astype(float), of_event])
     columns: dict[str, Column] = {name: keys[name] for name in names}
-    columns["samples"] = np.bincount(codes, minlength=len(examples))
+    columns["samples"] = counts(codes, len(examples))
     columns[weight] = total
     columns["share"] = total / np.where(whole == 0, 1, whole)[of_event]
     valid = {name: keys.valid(name) for name in names} | {weight: has_weight[examples]}
     title = events.names[sampled[0]] if len(sampled) == 1 else ""
     table = Columns(columns, valid=valid, title=title, formats={"share": "percent", "offset": "hex", "bytes": "size"})
-    return Totals(table[order], np.argsort(order)[codes])
+    return Totals(table[order], np.argsort(order).astype(codes.dtype)[codes])
 
 
 def _keys(samples: Samples, names: Sequence[str]) -> Columns:

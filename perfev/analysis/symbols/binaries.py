@@ -1,8 +1,10 @@
 """The symbols of programs, libraries and the vDSO."""
 
 import ctypes
+import fcntl
 import io
 import os
+import struct
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -15,11 +17,12 @@ from perfev.analysis.symbols.files import NoSymbols, Search, is_this_host, is_th
 from perfev.analysis.symbols.table import SymbolTable
 from perfev.host import tasks
 from perfev.records.arrays import Array, Labels
-from perfev.records.kinds import Mmap
+from perfev.records.kinds import Mmap, Mmap2
 from perfev.records.metadata import Metadata
 
 VDSO = "[vdso]"
 _LOW_HALF = 0xFFFFFFFF
+_FS_IOC_GETVERSION = (0x4000_7601 if os.uname().machine.startswith("ppc") else 0x8000_7601) | struct.calcsize("l") << 16
 
 
 class Binary(NamedTuple):
@@ -77,7 +80,8 @@ def _copies(
     elif path.startswith("/"):
         yield from opened([search.rooted(path)])
     yield from opened(search.by_build_id(build_id, "elf", "vdso"))
-    if build_id and is_this_host(metadata):  # the process may still run: in a container, or from a deleted file
+    # The process may still run: in a container, or from a deleted file.
+    if is_this_host(metadata) and (build_id or (search.symfs is None and getattr(mapping, "ino", None))):
         process = f"/proc/{mapping.pid}"
         span = f"{mapping.addr:x}-{mapping.addr + mapping.len:x}"
         yield from opened([f"{process}/root{path}", f"{process}/map_files/{span}"])
@@ -85,9 +89,11 @@ def _copies(
 
 def _check_identity(mapping: Mmap, file: IO[bytes], metadata: Metadata) -> None:
     """Without a build id, the inode is the best evidence, and after it the name of the machine."""
-    if inode := getattr(mapping, "ino", None):
+    if isinstance(mapping, Mmap2) and mapping.ino:
         # overlayfs keeps the number of its layer in the high bits.
-        is_same = (inode ^ os.fstat(file.fileno()).st_ino) & _LOW_HALF == 0
+        is_same = (mapping.ino ^ os.fstat(file.fileno()).st_ino) & _LOW_HALF == 0
+        if mapping.ino_generation:  # a new file often gets the inode of the one that it replaces
+            is_same &= _generation(file) in (None, mapping.ino_generation & _LOW_HALF)
     else:
         is_same = is_this_host(metadata)
     if not is_same:
@@ -95,6 +101,13 @@ def _check_identity(mapping: Mmap, file: IO[bytes], metadata: Metadata) -> None:
             "no build id was recorded, and this is not the file that was mapped; symfs='/' uses it regardless",
             is_mismatch=True,
         )
+
+
+def _generation(file: IO[bytes]) -> int | None:
+    try:
+        return int.from_bytes(fcntl.ioctl(file, _FS_IOC_GETVERSION, bytes(8))[:4], sys.byteorder)
+    except OSError:
+        return None
 
 
 def _debug_symbols(stripped: Elf, path: str, search: Search) -> list[Symbols]:

@@ -50,8 +50,8 @@ def is_this_host(metadata: Metadata) -> bool:
     return (metadata.hostname, metadata.arch) == (system.nodename, system.machine)
 
 
-def is_this_kernel(metadata: Metadata) -> bool:
-    recorded = recorded_build_id(metadata, KERNEL_NAME)
+def is_this_kernel(metadata: Metadata, build_id: bytes | None = None) -> bool:
+    recorded = build_id or recorded_build_id(metadata, KERNEL_NAME)
     running = build_id_in_notes(files.read_bytes("/sys/kernel/notes") or b"")
     if recorded and running:
         return same_build(recorded, running)

@@ -31,7 +31,7 @@ _ENDS_OF_CODE = b"_etext", b"_einittext"
 
 
 def module_name(filename: str) -> str:
-    """ "/lib/modules/6.1/snd-pcm.ko.xz" as "[snd_pcm]"."""
+    """The name in kallsyms: "[snd_pcm]" for "/lib/modules/6.1/snd-pcm.ko.xz"."""
     found = re.fullmatch(r"(.*)\.ko(\.\w+)?", os.path.basename(filename))
     return f"[{found[1].replace('-', '_')}]" if found else filename
 
@@ -65,7 +65,7 @@ class Kallsyms:
         lines = self._lines_ending(b"\t" + encode(module)) if module else np.flatnonzero(self._is_core)
         starts = self._addresses[lines]
         # There are no sizes: a symbol reaches to the next, and the last to the end of its page.
-        bounds = np.unique(np.append(starts, (starts.max(initial=0) // _PAGE + np.uint64(1)) * _PAGE))
+        bounds = np.sort(np.append(starts, (starts.max(initial=0) // _PAGE + np.uint64(1)) * _PAGE))
         ends = bounds[np.minimum(bounds.searchsorted(starts, "right"), len(bounds) - 1)]
         markers = np.concatenate([self._lines_ending(b" " + name) for name in _ENDS_OF_CODE])
         keep = self._is_code[lines] & ~np.isin(lines, markers)
@@ -76,8 +76,10 @@ class Kallsyms:
         return decode(self._text[self._starts[line] + self._width + 3 : self._ends[line]].partition(b"\t")[0])
 
     def _lines_ending(self, ending: bytes) -> Array:
-        found = [match.end() - 1 for match in re.finditer(re.escape(ending + b"\n"), self._text)]
-        return np.flatnonzero(np.isin(self._ends, found))
+        data, lines = np.frombuffer(self._text, np.uint8), np.flatnonzero(self._ends - self._starts > len(ending))
+        for distance, byte in enumerate(reversed(ending), start=1):
+            lines = lines[data[self._ends[lines] - distance] == byte]
+        return lines
 
 
 class Shifted(NamedTuple):
@@ -95,7 +97,7 @@ class Kernel:
 
     def __init__(self, metadata: Metadata, search: Search) -> None:
         self._metadata, self._search = metadata, search
-        self._build_id = recorded_build_id(metadata, KERNEL_NAME)
+        self.text: Mmap | None = None
 
     def core(self, mapping: Mmap) -> Shifted:
         """The mapping's name ends in that of a symbol, and its ``pgoff`` is where that symbol was."""
@@ -118,9 +120,13 @@ class Kernel:
         for words in map(str.split, (listing or "").split("\n")):
             if len(words) >= 6 and f"[{words[0]}]" == name and re.fullmatch("0x[0-9a-f]+", words[5]):
                 return Shifted(self._symbols.table(name), int(words[5], 16) - mapping.addr)
-        if self._path and self._path == self._search.kallsyms:
+        if self._search.kallsyms and self.text and self.core(self.text).shift == 0:  # it is from the recorded boot
             return Shifted(self._symbols.table(name), 0)
-        raise NoSymbols("the module is not loaded here")
+        raise NoSymbols("the module is not loaded here; give the kallsyms of the recorded boot with kallsyms=")
+
+    @property
+    def _build_id(self) -> bytes | None:
+        return getattr(self.text, "build_id", None) or recorded_build_id(self._metadata, KERNEL_NAME)
 
     @functools.cached_property
     def _path(self) -> str | None:
@@ -128,7 +134,7 @@ class Kernel:
         search = self._search
         if search.kallsyms:
             return search.kallsyms
-        if is_this_kernel(self._metadata):
+        if is_this_kernel(self._metadata, self._build_id):
             return _RUNNING
         copies = [path for path in search.by_build_id(self._build_id, "kallsyms") if path.endswith("kallsyms")]
         copies += [search.rooted(_RUNNING)] if search.symfs is not None else []

@@ -1,7 +1,7 @@
 """From located addresses to a table of frames."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from perfev.analysis.symbols.table import unknown
 from perfev.errors import warn
 from perfev.records.arrays import Array, Labels
 from perfev.records.columns import Columns
-from perfev.records.kinds import Ksymbol, Mmap
+from perfev.records.kinds import Ksymbol, Mmap, Mmap2
 from perfev.records.metadata import Metadata
 
 _Namer = Callable[[Array], Labels]
@@ -39,10 +39,22 @@ class Resolver:
     def __init__(self, metadata: Metadata, search: Search) -> None:
         self._metadata, self._search = metadata, search
         self._build_ids = {entry.filename: entry.build_id for entry in metadata.build_ids if any(entry.build_id)}
+        self._inodes: dict[str, tuple[int, int | None]] = {}
         self._kernel = Kernel(metadata, search)
         self._namers: dict[Image, _Namer | None] = {}
         self._jit_maps: dict[int, JitMap] = {}
         self.problems: dict[str, str] = {}
+
+    def notice(self, records: Iterable[object]) -> None:
+        """Learn from all mappings, whether or not they are sampled."""
+        for record in records:
+            if isinstance(record, Mmap) and record.filename.startswith(KERNEL_NAME):
+                self._kernel.text = record
+            # A perf.data header has one build id for each path. It is void if several files were mapped under that.
+            if isinstance(record, Mmap2) and record.ino and record.filename in self._build_ids:
+                inode, generation = self._inodes.setdefault(record.filename, (record.ino, record.ino_generation))
+                if inode != record.ino or (generation and record.ino_generation not in (0, generation)):
+                    del self._build_ids[record.filename]
 
     def frames(self, located: Located) -> tuple[Columns, Array]:
         """A row for each distinct place in an image, and the row of each of ``located.addresses``."""
@@ -86,11 +98,15 @@ class Resolver:
             return Image(module_name(path), path, True, region.addr), 0
         if not region.executable:
             return Image(UNKNOWN, UNKNOWN), 0  # a stack walk that has strayed into data
-        if path.startswith(_ANONYMOUS):
+        if self._is_jit(region):
             return Image("[jit]", f"/tmp/perf-{pid}.map", False, region.pid), 0
-        identity = self._build_id(region) or getattr(region, "ino", None), path == "[vdso]" and region.addr >> 32 > 0
+        inode = (region.ino, region.ino_generation) if isinstance(region, Mmap2) else None
+        identity = self._build_id(region) or inode, path == "[vdso]" and region.addr >> 32 > 0
         dso = os.path.basename(path.removesuffix(" (deleted)")) or path
         return Image(dso, path, False, identity), region.addr - region.pgoff
+
+    def _is_jit(self, mapping: Mmap) -> bool:
+        return mapping.filename.startswith(_ANONYMOUS) and not self._build_id(mapping)
 
     def _build_id(self, mapping: Mmap) -> bytes | None:
         return getattr(mapping, "build_id", None) or self._build_ids.get(mapping.filename)
@@ -101,7 +117,7 @@ class Resolver:
             return Labels(np.zeros(len(offsets), np.int32), [region.name])
         if region is None or image.path == UNKNOWN:
             return unknown(len(offsets))
-        if region.filename.startswith(_ANONYMOUS):
+        if self._is_jit(region):
             return self._jit_names(pid, region.pid, offsets)
         if image not in self._namers:
             try:
