@@ -68,18 +68,19 @@ def _host_needs(guests: list[Guest]) -> dict[str, str]:
 def _run(guest: Guest, ordinary: list[str], for_pytest: list[str], results: Path, seconds: float) -> Outcome:
     shutil.rmtree(results, ignore_errors=True)
     results.mkdir(parents=True)
+    modules = selection.own_modules(guest) + ordinary
     command = [
         *("env", f"PERFEV_GUEST={guest.name}", f"PERFEV_WORKLOAD=/checkout/{staging.WORKLOAD}", "PYTHONPATH=/checkout"),
         *("python3", "-m", "pytest", "-v", "-p", "no:cacheprovider", "--junitxml=/results/junit.xml"),
         # Unlike arguments, these give way to any paths that the user names.
-        *("-o", f"testpaths={' '.join(selection.own_modules(guest) + ordinary)}"),
+        *("-o", f"testpaths={' '.join(modules)}"),
         *("--continue-on-collection-errors", "-m", selection.MARKERS, *for_pytest),
     ]
     try:
         system = images.system(guest)
         with tempfile.TemporaryDirectory(prefix="perfev-vm-") as scratch:
             checkout = Path(scratch, "checkout")
-            staging.stage(guest, system / "root", checkout)
+            staging.stage(guest, system / "root", checkout, modules)
             print(f"starting {guest.name}; its output goes to {results / 'pytest.log'}", flush=True)
             was_in_time = boot.boot(guest, system, checkout, results, command, seconds)
     except tools.SetupError as error:
@@ -89,4 +90,7 @@ def _run(guest: Guest, ordinary: list[str], for_pytest: list[str], results: Path
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -11,6 +11,8 @@ from .guests import Guest
 from .tools import run
 
 HOST_NEEDS = {"cpio": "cpio"}
+# With programs always at the same addresses, QEMU translates their code only once.
+_FASTER = "norandmaps nokaslr mitigations=off init_on_alloc=0 apparmor=0"
 
 
 def boot(guest: Guest, system: Path, checkout: Path, results: Path, command: Sequence[str], seconds: float) -> bool:
@@ -21,7 +23,7 @@ def boot(guest: Guest, system: Path, checkout: Path, results: Path, command: Seq
         *f"-accel tcg {guest.machine} -m 2G -no-reboot".split(),
         *("-nic", "none", "-monitor", "none", "-vga", "none", "-display", "none", "-serial", "stdio"),
         *("-kernel", str(system / "kernel"), "-initrd", str(_initramfs(system, checkout.parent))),
-        *("-append", f"console={guest.console} quiet oops=panic panic=-1"),
+        *("-append", f"console={guest.console} quiet oops=panic panic=-1 {_FASTER}"),
         *_shared(guest, "root", system / "root", writable=False),
         *_shared(guest, "checkout", checkout, writable=False),
         *_shared(guest, "results", results, writable=True),

@@ -26,8 +26,8 @@ print(
 """
 
 
-def stage(guest: Guest, root: Path, copy: Path) -> None:
-    """Fill ``copy``, which the guest with that ``root`` will see as /checkout."""
+def stage(guest: Guest, root: Path, copy: Path, modules: list[str]) -> None:
+    """Fill ``copy``, which the guest with that ``root`` will see as /checkout, to run those test modules."""
     for name in _FOLDERS:
         shutil.copytree(CHECKOUT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "*.so", ".*"))
     shutil.copy(CHECKOUT / "pyproject.toml", copy)
@@ -40,5 +40,17 @@ def stage(guest: Guest, root: Path, copy: Path) -> None:
     run(*compiler, "-O1", "-pthread", "-Wl,-z,now", "tests/support/workload.c", "-o", WORKLOAD, cwd=copy)
     run(*compiler, "-O1", "tests/vm/marks.c", "-o", "tests/vm/libmarks.so", cwd=copy)
 
-    run(*images.python(), "-m", "compileall", "-q", "-s", copy, "-p", "/checkout", copy / "perfev", copy / "tests")
+    run(
+        *images.python(),
+        "-m",
+        "compileall",
+        "-q",
+        "-s",
+        copy,
+        "-p",
+        "/checkout",
+        copy / "perfev",
+        copy / "tests/support",
+    )
+    run(*images.python(), "-B", "tests/vm/precompile.py", root / "usr/lib/python3/dist-packages", *modules, cwd=copy)
     run("chmod", "-R", "a+rX", copy)  # some tests drop their privileges

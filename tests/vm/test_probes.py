@@ -92,7 +92,7 @@ def test_an_unknown_kernel_function_is_named(retprobe):
 
 
 def test_an_address_outside_the_kernels_code_is_refused():
-    with pytest.raises(perfev.UnsupportedError, match="0x1000.*that address"):
+    with pytest.raises(perfev.UnsupportedError, match=r"0x1000.*that address"):
         perfev.Counters(perfev.kprobe(0x1000))
 
 
