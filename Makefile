@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTENSION := perfev/_native/_ffi.abi3.so
 NATIVE := $(wildcard perfev/_native/*.[ch]) perfev/_build.py setup.py
 
-.PHONY: demo test lint bench docs stress test-vm dist dev clean
+.PHONY: demo test lint bench docs stress fuzz test-vm dist dev clean
 
 demo: $(EXTENSION)
 	$(BIN)/python examples/page_map.py
@@ -25,6 +25,13 @@ bench: dev
 
 docs: dev
 	$(BIN)/sphinx-build -q -W --keep-going -b html docs build/docs
+
+stress: dev
+	PERFEV_STRESS=1 $(BIN)/python -m pytest --timeout=1800 -rP tests/stress $(ARGS)
+
+fuzz: dev
+	$(BIN)/python -m pip install --quiet atheris
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 test-vm: dev
 	$(BIN)/python -m tests.vm $(ARGS)

@@ -38,6 +38,12 @@ def printable(text: str) -> str:
     )
 
 
+def shortened(text: str, limit: int = 200) -> str:
+    """Printable text of at most ``limit`` characters, with the middle left out if need be."""
+    text = printable(text)
+    return text if len(text) <= limit else f"{text[: limit // 2 - 1]}...{text[2 - limit // 2 :]}"
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence with the choices nearest to ``word``, or "" if none is near."""
     import difflib
@@ -55,10 +61,11 @@ class TextTable(NamedTuple):
     rows: Sequence[Sequence[str]]
     align: str = ""
     footer: str = ""
+    max_cell: int = MAX_CELL
 
     def _cells(self) -> list[list[str]]:
         lines = [[printable(cell) for cell in row] for row in (self.header, *self.rows)] if self.rows else []
-        return [[c if len(c) <= MAX_CELL else c[: MAX_CELL - 3] + "..." for c in line] for line in lines]
+        return [[c if len(c) <= self.max_cell else c[: self.max_cell - 3] + "..." for c in line] for line in lines]
 
     def text(self) -> str:
         cells = self._cells()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
+from perfev._text import shortened
 from perfev.errors import TargetError
 
 if TYPE_CHECKING:
@@ -82,6 +83,9 @@ class Cpus:
             raise ValueError("Cpus needs at least one CPU; leave the list out for all of them")
         object.__setattr__(self, "cpus", cpus)
 
+    def __repr__(self) -> str:
+        return "Cpus()" if self.cpus is None else f"Cpus({shortened(cpu_list_text(self.cpus))!r})"
+
 
 @dataclass(frozen=True)
 class Cgroup:
@@ -128,7 +132,7 @@ class Command:
 
     def __repr__(self) -> str:
         run = f", pid={self.pid}, returncode={self.returncode}" if self.process else ""
-        return f"Command({list(self.argv)}{run})"
+        return f"Command({shortened(repr(list(self.argv)))}{run})"
 
 
 Target: TypeAlias = Process | Thread | Command | Cpus | Cgroup

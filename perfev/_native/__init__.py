@@ -4,9 +4,13 @@ from typing import Any
 
 from perfev._native._ffi import ffi, lib
 
-__all__ = ["TYPES", "ffi", "lib"]
+__all__ = ["OBJECTS", "address_of", "ffi", "lib"]
 
-# CFFI cannot declare Python types, so row.c puts its own in here.
-TYPES: dict[str, Any] = {}
-if lib.pe_export_types(ffi.cast("void *", id(TYPES))):
+# CFFI cannot declare Python types and functions, so row.c and reads.c put theirs in here.
+OBJECTS: dict[str, Any] = {}
+if lib.pe_export(ffi.cast("void *", id(OBJECTS))):
     raise ImportError("perfev's C extension could not create its types")
+
+
+def address_of(pointer: Any) -> int:
+    return int(ffi.cast("uintptr_t", pointer))

@@ -60,10 +60,18 @@ struct pe_counters *pe_counters_new(const struct pe_source *sources, size_t n_so
     }
     memcpy(counters->sources, sources, n_sources * sizeof *sources);
     memcpy(counters->terms, terms, n_terms * sizeof *terms);
+    /* If a page cannot be mapped, read(2) gives the same numbers. */
+    for (struct pe_source *source = counters->sources; source < counters->sources + n_sources; source++)
+        if (source->rdpmc_tid) pe_map(source->fd, (size_t)sysconf(_SC_PAGESIZE), 0, 0, &source->page);
     return counters;
 }
 
+static void unmap_pages(struct pe_counters *counters) {
+    for (size_t i = 0; counters->sources && i < counters->n_sources; i++) pe_unmap(&counters->sources[i].page);
+}
+
 void pe_counters_free(struct pe_counters *counters) {
+    unmap_pages(counters);
     free(counters->sources);
     free(counters->terms);
     free(counters->cells);
@@ -86,7 +94,8 @@ static ssize_t read_words(int fd, uint64_t *words, size_t count) {
 static int refresh(struct pe_counters *counters, const struct pe_source *source, struct cell *cells, int discard) {
     uint64_t *words = counters->scratch;
     ssize_t size = 1;
-    if (source->page && counters->running && source->rdpmc_tid == pe_tid() && pe_rdpmc(source->page, words))
+    const void *page = source->page.address;
+    if (page && counters->running && source->rdpmc_tid == pe_tid() && pe_rdpmc(page, words))
         counters->user_reads++;
     else if ((size = read_words(source->fd, words, WORDS + (size_t)source->members)) < 0)
         return (int)size;
@@ -163,6 +172,7 @@ static int finish(struct pe_counters *counters) {
     /* Without a last reading, no value may pass for the total. */
     for (size_t i = 0; result && i < counters->n_cells; i++) counters->cells[i].failed = 1;
     counters->finished = 1;
+    unmap_pages(counters);
     return result;
 }
 

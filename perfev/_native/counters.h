@@ -6,12 +6,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "system.h"
+
 struct pe_source {
     int fd;
     int members;   /* 0 for a lone event; else the size of the group that it leads, read with FORMAT_GROUP */
     int always_on; /* never disabled: stopping is done by subtraction */
-    int rdpmc_tid; /* the thread that may read it through `page` */
-    void *page;    /* its control page, or NULL */
+    int rdpmc_tid; /* the thread that may read it without a system call, or 0 */
+    struct pe_mapping page; /* for that; mapped here, not by the caller */
 };
 
 /* One cell's part in a row of pe_counters_read_rows. */

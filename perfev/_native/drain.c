@@ -1,6 +1,7 @@
 #include "drain.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -87,12 +88,26 @@ static int start_thread(void) {
 
 static void after_fork_in_child(void) {
     if (drain.tid) close_descriptors();
+    for (struct pe_sink *sink = drain.sinks; sink; sink = sink->next) pe_close(&sink->fd);
     drain = (struct drain){0};
     pthread_mutex_init(&lifecycle_lock, NULL);
     pthread_mutex_init(&sinks_lock, NULL);
 }
 
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, after_fork_in_child); }
+/* No thread starts or ends, and no list changes, while the process forks. */
+static void before_fork(void) {
+    pthread_mutex_lock(&lifecycle_lock);
+    pthread_mutex_lock(&sinks_lock);
+}
+
+static void after_fork_in_parent(void) {
+    pthread_mutex_unlock(&sinks_lock);
+    pthread_mutex_unlock(&lifecycle_lock);
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
 
 int pe_drain_tid(void) {
     pthread_mutex_lock(&lifecycle_lock);
@@ -111,6 +126,7 @@ int pe_sink_new(uint64_t max_bytes, struct pe_sink **out) {
     } else {
         pthread_mutex_lock(&sinks_lock);
         *sink = (struct pe_sink){.next = drain.sinks, .id = ++drain.last_id, .max_bytes = max_bytes, .fd = -1};
+        sink->generation = pe_fork_generation();
         *out = drain.sinks = sink;
         pthread_mutex_unlock(&sinks_lock);
     }
@@ -118,13 +134,15 @@ int pe_sink_new(uint64_t max_bytes, struct pe_sink **out) {
     return result;
 }
 
-void pe_sink_free(struct pe_sink *sink) {
+/* Its descriptors leave the epoll set when they are closed. Until then, their events name no sink. */
+void pe_sink_free(struct pe_sink **owner) {
+    struct pe_sink *sink = __atomic_exchange_n(owner, NULL, __ATOMIC_SEQ_CST);
+    if (!sink || sink->generation != pe_fork_generation()) return;
     pthread_mutex_lock(&lifecycle_lock);
     pthread_mutex_lock(&sinks_lock);
     struct pe_sink **link = &drain.sinks;
     while (*link != sink) link = &(*link)->next;
     *link = sink->next;
-    for (size_t i = 0; i < sink->n_taps; i++) epoll_ctl(drain.epoll_fd, EPOLL_CTL_DEL, sink->taps[i].fd, NULL);
     int was_last = drain.stopping = !drain.sinks;
     pthread_mutex_unlock(&sinks_lock);
     if (was_last) {
@@ -133,6 +151,7 @@ void pe_sink_free(struct pe_sink *sink) {
         close_descriptors();
     }
     pthread_mutex_unlock(&lifecycle_lock);
+    pe_close(&sink->fd);
     free(sink->taps);
     free(sink->memory);
     free(sink);
@@ -148,11 +167,22 @@ int pe_sink_add(struct pe_sink *sink, const struct pe_tap *tap) {
     return result;
 }
 
-void pe_sink_write_to(struct pe_sink *sink, int fd, uint64_t offset) {
+int pe_sink_write_to(struct pe_sink *sink, int fd, uint64_t offset) {
     pthread_mutex_lock(&sinks_lock);
-    sink->fd = fd;
+    sink->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0); /* its own, so that no close elsewhere can turn it into another file */
+    int result = sink->fd < 0 ? -errno : 0;
     sink->file_offset = offset;
     eventfd_write(drain.wake_fd, 1); /* so that the thread takes up its timer */
+    pthread_mutex_unlock(&sinks_lock);
+    return result;
+}
+
+void pe_drain_forget(const void *mapping) {
+    pthread_mutex_lock(&sinks_lock);
+    for (struct pe_sink *sink = drain.sinks; sink; sink = sink->next)
+        for (size_t i = sink->n_taps; i--;)
+            if (sink->taps[i].mapping == mapping || sink->taps[i].aux.data == mapping)
+                sink->taps[i] = sink->taps[--sink->n_taps];
     pthread_mutex_unlock(&sinks_lock);
 }
 
@@ -170,12 +200,10 @@ void pe_sink_flush(struct pe_sink *sink, struct pe_sink_status *status) {
     pthread_mutex_unlock(&sinks_lock);
 }
 
-char *pe_sink_take(struct pe_sink *sink, int frees_room, struct pe_sink_status *status) {
+void pe_sink_take(struct pe_sink *sink, int frees_room, struct pe_buffer *buffer) {
     pthread_mutex_lock(&sinks_lock);
-    *status = sink->status;
-    char *memory = sink_take(sink, frees_room);
+    *buffer = sink_take(sink, frees_room);
     pthread_mutex_unlock(&sinks_lock);
-    return memory;
 }
 
-void pe_buffer_free(char *buffer) { free(buffer); }
+void pe_buffer_free(char *memory) { free(memory); }

@@ -1,6 +1,7 @@
 #include <Python.h>
 #include <structmember.h>
 
+#include "exports.h"
 #include "row.h"
 
 typedef struct {
@@ -116,16 +117,11 @@ static PyType_Spec row_spec = {"perfev._native.Row", sizeof(Row), 0, Py_TPFLAGS_
 static PyType_Spec cell_spec = {"perfev._native.Cell", sizeof(Cell), 0, Py_TPFLAGS_DEFAULT, cell_slots};
 static PyType_Spec rows_spec = {"perfev._native.Rows", sizeof(Rows), 0, Py_TPFLAGS_DEFAULT, rows_slots};
 
-/* The reference is never given up, so the types last as long as the process. */
-static PyObject *export(PyObject *dict, const char *name, PyType_Spec *spec) {
-    PyObject *type = PyType_FromSpec(spec);
-    return type && !PyDict_SetItemString(dict, name, type) ? type : NULL;
-}
-
-int pe_export_types(void *dict) {
+int pe_export(void *dict) {
     PyGILState_STATE state = PyGILState_Ensure(); /* CFFI released it for this call */
-    row_type = (PyTypeObject *)export(dict, "Row", &row_spec);
-    int failed = !row_type || !export(dict, "Cell", &cell_spec) || !export(dict, "Rows", &rows_spec);
+    row_type = (PyTypeObject *)export_as(dict, "Row", PyType_FromSpec(&row_spec));
+    int failed = !row_type || !export_as(dict, "Cell", PyType_FromSpec(&cell_spec)) ||
+                 !export_as(dict, "Rows", PyType_FromSpec(&rows_spec)) || export_reads(dict);
     PyErr_Clear();
     PyGILState_Release(state);
     return failed;

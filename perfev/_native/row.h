@@ -15,5 +15,5 @@ struct pe_slot {
     const uint8_t *valid; /* NULL if every row is */
 };
 
-/* Adds the types to a Python dict. Returns 0 on success. */
-int pe_export_types(void *dict);
+/* Adds these types, and the functions of reads.c, to a Python dict. Returns 0 on success. */
+int pe_export(void *dict);

@@ -98,7 +98,9 @@ void sink_drain(struct pe_sink *sink) {
         struct pe_unread unread;
         pe_area_peek(&tap->ring, &unread);
         if (unread.size) {
+            int earlier_error = sink->status.error;
             int all_kept = unread.size <= room(sink) && !keep(sink, unread.piece, unread.piece_size, 2);
+            sink->status.error = earlier_error; /* a disk without room for all may have room for some */
             go_through(sink, &tap->ring, &unread, all_kept);
             pe_area_release(&tap->ring, &unread);
         }
@@ -116,10 +118,10 @@ int sink_append(struct pe_sink *sink, const char *records, size_t size) {
     return result;
 }
 
-char *sink_take(struct pe_sink *sink, int frees_room) {
-    char *memory = sink->memory;
+struct pe_buffer sink_take(struct pe_sink *sink, int frees_room) {
+    struct pe_buffer buffer = {sink->memory, sink->status.kept_bytes};
     sink->memory = NULL;
     sink->status.kept_bytes = sink->capacity = 0;
     if (frees_room) sink->charged_bytes = 0;
-    return memory;
+    return buffer;
 }

@@ -5,6 +5,7 @@
 struct pe_sink {
     struct pe_sink *next;
     uint64_t id;
+    unsigned generation;
     struct pe_tap *taps;
     size_t n_taps;
     struct pe_sink_status status;
@@ -20,4 +21,4 @@ struct pe_sink {
 
 void sink_drain(struct pe_sink *sink);
 int sink_append(struct pe_sink *sink, const char *records, size_t size);
-char *sink_take(struct pe_sink *sink, int frees_room);
+struct pe_buffer sink_take(struct pe_sink *sink, int frees_room);

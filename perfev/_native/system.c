@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "drain.h"
+
 const unsigned long PE_IOC_ENABLE = _IO('$', 0);
 const unsigned long PE_IOC_DISABLE = _IO('$', 1);
 const unsigned long PE_IOC_REFRESH = _IO('$', 2);
@@ -23,8 +25,14 @@ const unsigned long PE_IOC_MODIFY_ATTRIBUTES = _IOW('$', 11, void *);
 
 static int or_errno(long result) { return result < 0 ? -errno : (int)result; }
 
-int pe_open(void *attr, int pid, int cpu, int group_fd, unsigned long flags) {
-    return or_errno(syscall(SYS_perf_event_open, attr, pid, cpu, group_fd, flags));
+int pe_open(void *attr, int pid, int cpu, int group_fd, unsigned long flags, int *fd) {
+    *fd = (int)syscall(SYS_perf_event_open, attr, pid, cpu, group_fd, flags);
+    return *fd < 0 ? -errno : 0;
+}
+
+void pe_close(int *fd) {
+    int number = __atomic_exchange_n(fd, -1, __ATOMIC_SEQ_CST);
+    if (number >= 0) close(number);
 }
 
 int pe_ioctl(int fd, unsigned long request, intptr_t argument) { return or_errno(ioctl(fd, request, argument)); }
@@ -38,12 +46,19 @@ int pe_ioctl_each(const struct pe_ioctl_call *calls, size_t count) {
     return failure;
 }
 
-int pe_map(int fd, size_t size, uint64_t offset, int writable, void **address) {
-    *address = mmap(NULL, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, (off_t)offset);
-    return *address == MAP_FAILED ? -errno : 0;
+int pe_map(int fd, size_t size, uint64_t offset, int writable, struct pe_mapping *mapping) {
+    void *address = mmap(NULL, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, (off_t)offset);
+    if (address == MAP_FAILED) return -errno;
+    *mapping = (struct pe_mapping){address, size, pe_fork_generation()};
+    return 0;
 }
 
-int pe_unmap(void *address, size_t size) { return or_errno(munmap(address, size)); }
+void pe_unmap(struct pe_mapping *mapping) {
+    void *address = __atomic_exchange_n(&mapping->address, NULL, __ATOMIC_SEQ_CST);
+    if (!address || mapping->generation != pe_fork_generation()) return;
+    pe_drain_forget(address);
+    munmap(address, mapping->size);
+}
 
 int pe_signal_on_overflow(int fd, int signal, int tid) {
     struct f_owner_ex owner = {F_OWNER_TID, tid};

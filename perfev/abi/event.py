@@ -7,10 +7,12 @@ from typing import TypeAlias
 
 from typing_extensions import Self
 
+from perfev._text import shortened
 from perfev.abi.attr import Attr
+from perfev.targets import cpu_list_text
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Encoding:
     """An event as one PMU takes it."""
 
@@ -20,6 +22,10 @@ class Encoding:
     """For a shared PMU its ``cpumask``; for any other the CPUs that have it, or None for all."""
     shared: bool = False
     """The PMU counts for a package, a core or a device, and takes no task."""
+
+    def __repr__(self) -> str:
+        cpus = "" if self.cpus is None else f", on CPUs {shortened(cpu_list_text(self.cpus))}"
+        return f"<Encoding for {self.pmu!r}{', shared' * self.shared}{cpus}: {self.attr}>"
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,7 +93,7 @@ class Group:
         return tuple(attr for event in self.events for attr in event.attrs)
 
     def __repr__(self) -> str:
-        return f"<Group {self.name!r}>"
+        return f"<Group {shortened(repr(self.name))}>"
 
 
 EventLike: TypeAlias = str | Event | Group | Attr

@@ -3,7 +3,6 @@
 import ctypes
 import errno
 import fcntl
-import functools
 import mmap
 import os
 import platform
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from perfev._lazy import cached_property
 from perfev._text import TextTable, size_text
 from perfev.analysis.grouping import distinct, sums
 from perfev.errors import AccessError, EventError, TargetError, UnsupportedError
@@ -210,11 +210,11 @@ class PageTables:
         in_one_piece = (np.diff(frames) == 1).all(axis=1) | ~frames.any(axis=1)
         return [start + size * n for n in np.flatnonzero((blocks & _PRESENT).all(axis=1) & in_one_piece).tolist()]
 
-    @functools.cached_property
+    @cached_property
     def _transparent_size(self) -> int:
         return files.read_int("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size") or PAGE * PAGE // 8
 
-    @functools.cached_property
+    @cached_property
     def _areas(self) -> list[_Area]:
         def total(lines: str, names: str) -> int:
             return sum(map(int, re.findall(rf"^(?:{names}): +(\d+)", lines, re.MULTILINE))) << 10

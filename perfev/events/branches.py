@@ -29,4 +29,8 @@ def branch_sample_type(words: int | str | Iterable[int | str]) -> BranchSampleTy
         raise EventError(f"'call_stack' cannot go with {names}: in that mode the hardware keeps only unreturned calls")
     if _B.IN_TX | _B.NO_TX in flags:
         raise EventError("'in_tx' cannot go with 'no_tx': no branch is both inside and outside a transaction")
+    return BranchSampleType(with_a_kind(flags))
+
+
+def with_a_kind(flags: int) -> int:
     return flags if flags & (_KINDS | _B.ABORT_TX) else flags | _B.ANY

@@ -3,7 +3,7 @@
 import sys
 from typing import Any, NamedTuple
 
-from perfev._native import ffi
+from perfev._native import address_of, ffi
 from perfev.errors import EventError
 
 
@@ -21,7 +21,7 @@ def memory_of(obj: Any) -> Memory:
         if kind not in ("pointer", "array", "struct", "union"):
             raise EventError(f"a CFFI {ffi.typeof(obj).cname} is a value with no address; give a pointer or an array")
         pointer = obj if kind in ("pointer", "array") else ffi.addressof(obj)
-        return Memory(int(ffi.cast("uintptr_t", pointer)), len(ffi.buffer(pointer)), obj)
+        return Memory(address_of(pointer), len(ffi.buffer(pointer)), obj)
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(obj, numpy.generic):
         raise EventError("a NumPy scalar is a copy; give a view such as array[3:4], or for an address int(address)")
@@ -37,4 +37,4 @@ def memory_of(obj: Any) -> Memory:
         ) from None
     if not view.c_contiguous:
         raise EventError("the buffer has gaps between its items; give a contiguous one")
-    return Memory(int(ffi.cast("uintptr_t", ffi.from_buffer(view))), view.nbytes, view)
+    return Memory(address_of(ffi.from_buffer(view)), view.nbytes, view)

@@ -12,7 +12,7 @@ def out_of_descriptors(doing: str) -> ResourceError:
     return ResourceError(
         errno.EMFILE,
         f"cannot {doing}: this process has reached its limit of {soft} open descriptors (RLIMIT_NOFILE; the hard limit "
-        f"is {hard}). An event takes one for each thread or CPU, and if sampled for each pair. Raise it with `ulimit -n`",
+        f"is {hard}). An event takes one for each thread or CPU, or if sampled each pair. Raise it with `ulimit -n`",
     )
 
 

@@ -3,9 +3,9 @@
 import errno
 import os
 import re
-from functools import cached_property
 from typing import NamedTuple
 
+from perfev._lazy import cached_property
 from perfev.errors import UnsupportedError
 from perfev.host import files
 from perfev.host.pmu import Pmu

@@ -2,12 +2,13 @@
 
 import os
 import re
-from functools import cached_property
 from typing import NamedTuple
 
+from perfev._lazy import cached_property
+from perfev._text import shortened
 from perfev.errors import EventError
 from perfev.host.files import list_folder, read_int, read_text
-from perfev.targets import parse_cpu_list
+from perfev.targets import cpu_list_text, parse_cpu_list
 
 _CORE_NAMES = {"cpu", "cpu_core", "cpu_atom", "cpu_lowpower", "cpum_cf"}
 _TASK_PMUS_WITH_A_MASK = ("arm_spe", "ibs_", "thread_imc", "trace_imc")
@@ -113,5 +114,6 @@ class Pmu:
             raise EventError(f"{self.path}/{name}: {error}") from None
 
     def __repr__(self) -> str:
-        kind = ", core" if self.is_core else f", shared, on CPUs {list(self.cpumask or ())}" if self.is_shared else ""
+        cpus = shortened(cpu_list_text(self.cpumask or ()))
+        kind = ", core" if self.is_core else f", shared, on CPUs {cpus}" if self.is_shared else ""
         return f"<Pmu {self.name!r}: type {self.type}, {len(self.alias_names)} named events{kind}>"

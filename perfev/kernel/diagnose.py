@@ -10,8 +10,9 @@ from perfev.abi.enums import BranchSampleType, BreakpointType, EventType, OpenFl
 from perfev.abi.event import Encoding
 from perfev.errors import AccessError, ResourceError, SystemCallError, TargetError, UnsupportedError
 from perfev.events import traits
+from perfev.events.branches import with_a_kind
 from perfev.host import Host, Pmu, tasks
-from perfev.kernel.syscall import DUMMY, kernel_attr_size, open_descriptor
+from perfev.kernel.syscall import DUMMY, errno_of, kernel_attr_size
 
 Finding = tuple[type[SystemCallError], str]
 
@@ -62,16 +63,9 @@ class Attempt:
         group_fd = -1 if alone else self.group_fd
         attr = attr or self.attr
         return (
-            _errno_of(attr.replace(disabled=True) if group_fd < 0 else attr, self.pid, self.cpu, group_fd, self.flags)
+            errno_of(attr.replace(disabled=True) if group_fd < 0 else attr, self.pid, self.cpu, group_fd, self.flags)
             == 0
         )
-
-
-def _errno_of(attr: Attr, pid: int = 0, cpu: int = -1, group_fd: int = -1, flags: int = OpenFlag.FD_CLOEXEC) -> int:
-    result = open_descriptor(attr, pid, cpu, group_fd, flags)
-    if result >= 0:
-        os.close(result)
-    return max(-result, 0)
 
 
 def explain(attempt: Attempt, code: int) -> SystemCallError:
@@ -89,7 +83,7 @@ def privilege_remedy(host: Host, level: int) -> str:
 
 def _filtered(_: Attempt) -> Finding | None:
     # The kernel checks the flags before anything else, so only a filter can answer otherwise.
-    if _errno_of(DUMMY, flags=1 << 30) == errno.EINVAL:
+    if errno_of(DUMMY, flags=1 << 30) == errno.EINVAL:
         return None
     if tasks.status("thread-self").get("Seccomp", "0") == "0":
         return UnsupportedError, "this kernel has no perf_event_open: it lacks CONFIG_PERF_EVENTS, or is a sandbox's"
@@ -104,7 +98,7 @@ def _denied(attempt: Attempt) -> Finding:
         return finding
     attr, host, held = attempt.attr, attempt.host, tasks.capabilities()
     paranoid = host.paranoid
-    if _errno_of(DUMMY):
+    if errno_of(DUMMY):
         if paranoid is not None and paranoid > 2 and "CAP_SYS_ADMIN" not in held:
             return AccessError, (
                 f"kernel.perf_event_paranoid is {paranoid}, which bars all use without CAP_SYS_ADMIN "
@@ -117,7 +111,7 @@ def _denied(attempt: Attempt) -> Finding:
         if attempt.pmu_name in ("kprobe", "thread_imc", "trace_imc") or attr.namespaces:
             what = "tracking namespaces" if attr.namespaces else attempt.pmu_name
             return AccessError, f"{what} needs CAP_PERFMON at any paranoid level. Run as root or with that capability"
-        if attempt.pid > 0 and not attempt.is_cpu_wide and _errno_of(DUMMY, attempt.pid):
+        if attempt.pid > 0 and not attempt.is_cpu_wide and errno_of(DUMMY, attempt.pid):
             return AccessError, (
                 f"this user may not inspect task {attempt.pid}: it is another user's, or not dumpable. "
                 "Run as its owner, as root or with CAP_PERFMON"
@@ -162,15 +156,16 @@ def _privileged_needs(attempt: Attempt) -> Iterator[tuple[str, int]]:
 
 def _no_such_event(attempt: Attempt) -> Finding:
     attr, pmu = attempt.attr, attempt.pmu
-    if attempt.flags & OpenFlag.PID_CGROUP and _errno_of(DUMMY, attempt.pid, attempt.cpu, flags=attempt.flags):
+    if attempt.flags & OpenFlag.PID_CGROUP and errno_of(DUMMY, attempt.pid, attempt.cpu, flags=attempt.flags):
         return TargetError, "the cgroup is gone, or is not in the hierarchy that has the perf_event controller"
-    if attr.type in _HARDWARE_TYPES and _errno_of(DUMMY.replace(type=EventType.HARDWARE, config=0)) == errno.ENOENT:
+    if attr.type in _HARDWARE_TYPES and errno_of(DUMMY.replace(type=EventType.HARDWARE, config=0)) == errno.ENOENT:
         return UnsupportedError, (
             "this machine has no hardware PMU, as is usual in a virtual machine. What works here: software events such "
             "as task-clock, cpu-clock, minor-faults and context-switches, and breakpoints; see perfev.list_events()"
         )
     if attempt.pmu_name == "kprobe":
-        return UnsupportedError, f"the kernel has no function {attempt.probe!r}; /proc/kallsyms lists those it has"
+        which = "at that address" if attempt.probe is None else repr(attempt.probe)
+        return UnsupportedError, f"the kernel has no function {which}; /proc/kallsyms lists those it has"
     if attempt.pmu_name == "uprobe":
         return UnsupportedError, f"the file {attempt.probe!r} is not there"
     if pmu and pmu.cpus is not None and attempt.cpu not in (-1, *pmu.cpus):
@@ -227,6 +222,9 @@ def _bad_value(attempt: Attempt) -> Finding | None:
         "weight and weight_struct cannot go together": SampleType.WEIGHT | SampleType.WEIGHT_STRUCT in attr.sample_type,
         "sample_stack_user must be a multiple of 8 below 65535": attr.sample_stack_user % 8
         or attr.sample_stack_user >> 16,
+        "the period of IBS must be a multiple of 16": attempt.pmu_name.startswith("ibs_")
+        and not attr.freq
+        and attr.sample_period % 16,
         "inherit_thread needs inherit": attr.inherit_thread and not attr.inherit,
         "sigtrap needs remove_on_exec": attr.sigtrap and not attr.remove_on_exec,
         "remove_on_exec and enable_on_exec cannot go together": attr.remove_on_exec and attr.enable_on_exec,
@@ -249,7 +247,12 @@ def _removals(attr: Attr) -> Iterator[tuple[str, Callable[[Attr], Attr]]]:
     """Each optional thing that the attr asks for, and how to go without it."""
 
     def without_bit(name: str, bit: int) -> Callable[[Attr], Attr]:
-        return lambda attr: attr.replace(**{name: int(getattr(attr, name)) & ~bit})
+        def changed(attr: Attr) -> Attr:
+            rest = int(getattr(attr, name)) & ~bit
+            # A branch filter needs some kind of branch.
+            return attr.replace(**{name: with_a_kind(rest) if name == "branch_sample_type" else rest})
+
+        return changed
 
     def without(*names: str) -> Callable[[Attr], Attr]:
         return lambda attr: attr.replace(**dict.fromkeys(names, 0))

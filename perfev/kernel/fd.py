@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from typing_extensions import Self
 
 from perfev._native import ffi, lib
-from perfev._text import encode
+from perfev._text import encode, printable
 from perfev.abi.attr import Attr
 from perfev.abi.enums import OpenFlag, ReadFormat
 from perfev.abi.reading import Reading, parse_reading
@@ -17,7 +17,7 @@ from perfev.errors import EventError, NotCountedError, StateError
 from perfev.events.generic import name_of
 from perfev.host.files import out_of_descriptors
 from perfev.kernel import forks
-from perfev.kernel.syscall import open_descriptor
+from perfev.kernel.syscall import Descriptor, open_descriptor
 
 if TYPE_CHECKING:
     from perfev.kernel.ring import Ring
@@ -44,20 +44,21 @@ def perf_event_open(
         raise TypeError(f"perf_event_open takes an Attr, not {type(attr).__name__}; see parse_event(text).attrs")
     group_fd = -1 if group is None else descriptor_number(group)
     result = open_descriptor(attr, pid, cpu, group_fd, flags)
-    if result == -errno.EMFILE:  # even importing the diagnosis would take a descriptor
+    if result == errno.EMFILE:  # even importing the diagnosis would take a descriptor
         raise out_of_descriptors(f"open {name_of(attr)}")
-    if result < 0:
+    if isinstance(result, int):
         from perfev.kernel.diagnose import Attempt, explain
 
-        raise explain(Attempt(name_of(attr), attr, pid, cpu, group_fd, flags), -result)
+        raise explain(Attempt(name_of(attr), attr, pid, cpu, group_fd, flags), result)
     return PerfFd(result, attr)
 
 
 class PerfFd:
     """An open event, with a method for each ioctl. The child of a fork finds it closed."""
 
-    def __init__(self, fd: int, attr: Attr, name: str | None = None) -> None:
-        self._fd = fd
+    def __init__(self, fd: Descriptor | int, attr: Attr, name: str | None = None) -> None:
+        """It takes over a descriptor that was opened with that attr, such as one received over a socket."""
+        self._descriptor = Descriptor(fd) if isinstance(fd, int) else fd
         self._lock = threading.RLock()  # keeps close() from freeing the number for reuse during a call
         self._why_closed = "it is closed"
         self._rings: weakref.WeakSet[Ring] | None = None
@@ -68,6 +69,10 @@ class PerfFd:
     @property
     def name(self) -> str:
         return self._name or name_of(self.attr)
+
+    @property
+    def _fd(self) -> int:
+        return int(self._descriptor.slot[0])
 
     @property
     def closed(self) -> bool:
@@ -171,9 +176,7 @@ class PerfFd:
         with self._lock:
             for ring in list(self._rings or ()):
                 ring.close()
-            fd, self._fd = self._fd, -1
-            if fd >= 0:
-                os.close(fd)
+            self._descriptor.close()
 
     def __enter__(self) -> Self:
         return self
@@ -181,14 +184,11 @@ class PerfFd:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __del__(self) -> None:
-        self.close()
-
     def __reduce__(self) -> str:
         raise TypeError("a PerfFd cannot be copied or pickled")
 
     def __repr__(self) -> str:
-        return f"<PerfFd {'closed' if self.closed else self._fd}: {self.name}>"
+        return f"<PerfFd {'closed' if self.closed else self._fd}: {printable(self.name)}>"
 
     def _after_fork(self) -> None:
         self._lock, self._rings = threading.RLock(), None

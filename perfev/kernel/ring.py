@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 from typing_extensions import Self
 
 from perfev._native import ffi, lib
-from perfev._text import size_text
+from perfev._text import printable, size_text
 from perfev.errors import EventError, StateError
 from perfev.kernel import forks
-from perfev.records.event import RecordedEvent
 
 if TYPE_CHECKING:
     from perfev.kernel.fd import PerfFd
@@ -34,21 +33,19 @@ class _Mapped:
     """Memory that the kernel shares with a descriptor. The descriptor's lock guards it."""
 
     def __init__(self, fd: "PerfFd", size: int, overwrite: bool) -> None:
-        self._address = None
+        self._mapping = ffi.gc(ffi.new("struct pe_mapping *"), lib.pe_unmap)
         self.fd, self.size, self.overwrite = fd, rounded_size(size), overwrite
         self._area = ffi.new("struct pe_area *")
 
     def _map(self, length: int, offset: int) -> Any:
-        address = ffi.new("void **")
-        result = lib.pe_map(self.fd.fileno(), length, offset, not self.overwrite, address)
+        result = lib.pe_map(self.fd.fileno(), length, offset, not self.overwrite, self._mapping)
         self.fd._check("mmap AUX" if offset else "mmap", result, size_text(self.size))
-        self._address, self._length = address[0], length
         forks.register(self)
-        return self._address
+        return self._mapping.address
 
     @property
     def closed(self) -> bool:
-        return self._address is None
+        return not self._mapping.address
 
     def _live_area(self, *, overwrite: bool | None = None) -> Any:
         if self.closed:
@@ -67,9 +64,7 @@ class _Mapped:
 
     def close(self) -> None:
         with self.fd._lock:
-            address, self._address = self._address, None
-            if address is not None:
-                lib.pe_unmap(address, self._length)
+            lib.pe_unmap(self._mapping)
 
     def __enter__(self) -> Self:
         return self
@@ -77,18 +72,15 @@ class _Mapped:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __del__(self) -> None:
-        if not self.closed:
-            self.close()
-
     def __reduce__(self) -> str:
         raise TypeError("a mapping cannot be copied or pickled")
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self.fd.name}: {'closed' if self.closed else size_text(self.size)}>"
+        state = "closed" if self.closed else size_text(self.size)
+        return f"<{type(self).__name__} of {printable(self.fd.name)}: {state}>"
 
     def _after_fork(self) -> None:
-        self._address = None  # the kernel does not give the mapping to a child
+        lib.pe_unmap(self._mapping)  # only forgets it: the kernel does not give the mapping to a child
 
 
 class AuxArea(_Mapped):
@@ -97,7 +89,7 @@ class AuxArea(_Mapped):
     def __init__(self, ring: "Ring", size: int, overwrite: bool) -> None:
         super().__init__(ring.fd, size, overwrite)
         self._ring = ring  # its control page holds this area's head and tail
-        lib.pe_aux_area(self._area, ring._address, PAGE_SIZE + ring.size, self.size)
+        lib.pe_aux_area(self._area, ring._mapping.address, PAGE_SIZE + ring.size, self.size)
         self._area.data = self._map(self.size, PAGE_SIZE + ring.size)
 
     def read(self) -> tuple[int, bytes]:
@@ -169,6 +161,7 @@ class Ring(_Mapped):
         return bytes(memoryview(out)[:size])
 
     def _decode(self, data: bytes, others: "Iterable[PerfFd]") -> "Recording":
+        from perfev.records.event import RecordedEvent
         from perfev.records.metadata import Metadata
         from perfev.records.recording import decode_recording
 

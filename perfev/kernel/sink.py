@@ -41,23 +41,27 @@ def _check(result: int, doing: str) -> None:
 
 
 class Sink:
-    """Its owner keeps its calls apart, and closes it before the rings that it drains."""
+    """Its owner keeps its calls apart. A ring that is closed is no longer drained."""
 
     def __init__(self, max_bytes: int) -> None:
-        self._rings: list[Ring] = []  # they must stay mapped for as long as the thread reads them
-        self._generation = lib.pe_fork_generation()
-        self._handle = ffi.new("struct pe_sink **")
+        self._handle = ffi.gc(ffi.new("struct pe_sink **"), lib.pe_sink_free)
+        self._n_aux_areas = 0
         _check(lib.pe_sink_new(max_bytes, self._handle), "start the drain thread")
+
+    @property
+    def closed(self) -> bool:
+        return not self._handle[0]
 
     def add(self, ring: Ring, tid: int, cpu: int) -> None:
         tap = ffi.new("struct pe_tap *", {"fd": ring.fd.fileno(), "ring": ring._live_area()[0], "tid": tid, "cpu": cpu})
+        tap.mapping = ring._mapping.address
         if ring._aux and not ring._aux.overwrite:
-            tap.aux, tap.aux_index = ring._aux._live_area()[0], sum(other._aux is not None for other in self._rings)
-        self._rings.append(ring)
+            tap.aux, tap.aux_index = ring._aux._live_area()[0], self._n_aux_areas
+            self._n_aux_areas += 1
         _check(lib.pe_sink_add(self._handle[0], tap), "watch a ring")
 
     def write_to(self, fd: int, offset: int) -> None:
-        lib.pe_sink_write_to(self._handle[0], fd, offset)
+        _check(lib.pe_sink_write_to(self._handle[0], fd, offset), "write the output")
 
     def append(self, records: bytes) -> None:
         """A failure to write to a file shows in the status."""
@@ -71,15 +75,13 @@ class Sink:
 
     def take(self, into: list[Any], *, frees_room: bool) -> None:
         """Move what is in memory to the end of a list, as a buffer. ``frees_room`` lets as much come again."""
-        status = ffi.new("struct pe_sink_status *")
-        memory = ffi.gc(lib.pe_sink_take(self._handle[0], frees_room, status), lib.pe_buffer_free)
-        if status.kept_bytes:
-            into.append(ffi.buffer(memory, status.kept_bytes))
+        taken = ffi.new("struct pe_buffer *")
+        try:
+            lib.pe_sink_take(self._handle[0], frees_room, taken)
+        finally:  # Ctrl-C during the call must not lose the records
+            memory = ffi.gc(taken.memory, lib.pe_buffer_free)
+            if taken.size:
+                into.append(ffi.buffer(memory, taken.size))
 
     def close(self) -> None:
-        handle, self._handle[0] = self._handle[0], ffi.NULL
-        if handle and self._generation == lib.pe_fork_generation():
-            lib.pe_sink_free(handle)
-
-    def __del__(self) -> None:
-        self.close()
+        lib.pe_sink_free(self._handle)

@@ -3,9 +3,9 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from perfev._lazy import cached_property
 from perfev._text import size_text
 from perfev.abi.attr import Attr, is_software
 from perfev.abi.enums import EventType, ReadFormat, SampleType, Software
@@ -120,14 +120,14 @@ class Capture(Engine):
         self.flush()
 
     def flush(self) -> None:
-        if self._sink and not self.is_closed:
+        if self._sink and not (self.is_closed or self._sink.closed):
             if self.is_running:
                 self._empty_hardware_buffers()
             self._status = self._sink.flush()
 
     def collect(self, *, frees_room: bool) -> None:
         """Move all that has arrived to ``held``."""
-        if self._sink and not self.is_closed:
+        if self._sink and not (self.is_closed or self._sink.closed):
             self.flush()
             self._sink.take(self.held, frees_room=frees_room)
 
@@ -253,20 +253,15 @@ class Capture(Engine):
             self.collect(frees_room=False)
         self.final_snapshot = self.snapshot() if self.overwrite else []
         loss = self.loss()
-        if self.output:
-            self._close_sink()
+        if self._sink and self.output and self.output.is_worth_keeping:
+            self._sink.close()
             self.output.finish(self._status, loss)
         self.deployment.check_probes()
         self.warn_of_max_bytes()
 
-    def _close_sink(self) -> None:
+    def _release(self) -> None:
         if self._sink:
             self._sink.close()
-            self._sink = None
-
-    def _release(self) -> None:
-        # The drain thread must let go of the rings and the file before they close.
-        self._close_sink()
         with contextlib.ExitStack() as resources:
             resources.callback(super()._release)
             resources.callback(self.rings.close)

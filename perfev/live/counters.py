@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from perfev._native import ffi, lib
+from perfev._native import OBJECTS, address_of, ffi, lib
 from perfev.abi.attr import Attr
 from perfev.abi.event import EventLike
 from perfev.errors import EventError
@@ -15,15 +15,11 @@ from perfev.kernel.counter_set import CELL_SIZE
 from perfev.live.counting import Counting
 from perfev.live.counts import Counts
 from perfev.live.deployment import check_target
-from perfev.live.session import Session, closed_on_failure
+from perfev.live.session import Session
 from perfev.targets import THIS_PROCESS, Target
 
-_start, _stop, _read_cells, _read_rows = (
-    lib.pe_counters_start,
-    lib.pe_counters_stop,
-    lib.pe_counters_read_cells,
-    lib.pe_counters_read_rows,
-)
+_start, _stop = lib.pe_counters_start, lib.pe_counters_stop
+_read_cells, _read_rows = OBJECTS["read_cells"], OBJECTS["read_rows"]
 
 
 class Counters(Session):
@@ -39,11 +35,11 @@ class Counters(Session):
         host = host or Host()
         groups = resolve_all(events, host)
         engine = Counting(target, host)
-        with closed_on_failure(engine):
+        with self._opening(engine, groups):
             engine.open(groups)
-            self._adopt(engine, list(engine.plan.rows))
         self._handle, self._plan, self._size = engine.handle, engine.plan, engine.n_cells * CELL_SIZE
-        self._bound: tuple[object, Any] = (self._handle, None)
+        self._address = address_of(self._handle)
+        self._bound: tuple[object, int, object] = (self._handle, 0, None)  # an array, its address, and what pins it
 
     @property
     def attrs(self) -> tuple[Attr, ...]:
@@ -81,9 +77,9 @@ class Counters(Session):
         """A snapshot, or once closed the final one."""
         counts = Counts()
         counts._plan = self._plan
-        counts._cells = cells = bytes(self._size)  # C fills it before anyone else can see it
-        if result := _read_cells(self._handle, cells):
-            raise self._engine.failure(result, "read")
+        counts._cells = cells = _read_cells(self._address, self._size)
+        if type(cells) is int:
+            raise self._engine.failure(cells, "read")
         return counts
 
     def read_into(self, array: Any) -> None:
@@ -91,10 +87,10 @@ class Counters(Session):
 
         Given the same array again, it allocates nothing. It holds on to the last array, which cannot be resized.
         """
-        known, pointer = self._bound
-        if array is not known:
-            pointer = self._bind(array)
-        if result := _read_rows(self._handle, pointer):
+        bound = self._bound
+        if array is not bound[0]:
+            bound = self._bound = self._bind(array)
+        if result := _read_rows(self._address, bound[1]):
             raise self._engine.failure(result, "read")
 
     def intervals(self, seconds: float) -> Iterator[Counts]:
@@ -120,7 +116,7 @@ class Counters(Session):
             yield Counts._of(self._plan, (current - previous)._cells, (last_end, end))
             previous, last_end = current, end
 
-    def _bind(self, array: Any) -> Any:
+    def _bind(self, array: Any) -> tuple[object, int, object]:
         shape = len(self._names), 3
         wanted = f"read_into needs a writable, contiguous uint64 array of shape {shape}"
         try:
@@ -131,5 +127,4 @@ class Counters(Session):
         if not (is_uint64 and view.shape in (shape, (math.prod(shape),)) and view.c_contiguous and not view.readonly):
             raise ValueError(f"{wanted}; this one has the format {view.format!r} and the shape {view.shape}")
         pointer = ffi.from_buffer("uint64_t[]", view, require_writable=True)
-        self._bound = array, pointer
-        return pointer
+        return array, address_of(pointer), pointer

@@ -55,7 +55,7 @@ class Counting(Engine):
         sources = [
             Source(each.fds[0], len(each.fds), each.site.is_always_on, self._rdpmc_tid(each.unit)) for each in opened
         ]
-        self.handle, self._pages = new_counter_set(sources, terms, len(self.plan.rows))
+        self.handle = new_counter_set(sources, terms, len(self.plan.rows))
 
     def failure(self, result: int, call: str) -> Error:
         from perfev.kernel.diagnose_calls import explain_call
@@ -74,7 +74,7 @@ class Counting(Engine):
                 self.plan.rows[name] = row._replace(parts=parts)
 
     def _finish(self) -> None:
-        if result := lib.pe_counters_finish(self.handle):
+        if (result := lib.pe_counters_finish(self.handle)) not in (0, -errno.EBADF):
             raise self.failure(result, "read")
         self.deployment.check_probes()
 

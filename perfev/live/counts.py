@@ -1,16 +1,19 @@
 """What Counters.read() gives."""
 
 import enum
-from collections.abc import Iterator, Mapping, Sequence
+import struct
+from array import array
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from perfev._extras import require
-from perfev._text import Tabular, TextTable, did_you_mean
+from perfev._text import Tabular, TextTable, did_you_mean, printable
 from perfev.errors import NotCountedError, StateError
 from perfev.live.session import find_name
 
 _WORDS = 3
+_CELL = struct.Struct("3Q")  # raw, enabled and running
 _SHOWN = 60
 
 
@@ -58,7 +61,7 @@ class Plan(NamedTuple):
     """Tells the readings of one Counters from those of another, even after pickling."""
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(slots=True, repr=False)
 class Count:
     """One event's count. ``enabled`` and ``running`` are nanoseconds, summed over threads or CPUs."""
 
@@ -117,18 +120,21 @@ class Count:
 
     def __repr__(self) -> str:
         notes = self._notes()
-        return (
+        return printable(
             f"<Count {self.name}: {self._value_text()}{' ' * bool(self.unit)}{self.unit}{f' ({notes})' * bool(notes)}>"
         )
 
 
-def _count(name: str, row: Row, words: Sequence[int]) -> Count:
+def _count(name: str, row: Row, cells: bytes) -> Count:
     raw = enabled = running = unseen_time = 0
     estimate: int | float = 0
     for part in row.parts:
-        part_raw = sum(words[_WORDS * cell] for cell in part.cells)
-        part_running = sum(words[_WORDS * cell + 2] for cell in part.cells)
-        part_enabled = words[_WORDS * part.clock_cell + 1]
+        part_raw = part_running = 0
+        for cell in part.cells:
+            cell_raw, part_enabled, cell_running = _CELL.unpack_from(cells, _CELL.size * cell)
+            part_raw, part_running = part_raw + cell_raw, part_running + cell_running
+        if cell != part.clock_cell:
+            part_enabled = _CELL.unpack_from(cells, _CELL.size * part.clock_cell)[1]
         raw, enabled, running = raw + part_raw, enabled + part_enabled, running + part_running
         if part_running >= part_enabled or (not part.can_multiplex and (part_running or part_raw)):
             estimate += part_raw
@@ -139,8 +145,8 @@ def _count(name: str, row: Row, words: Sequence[int]) -> Count:
     value = None
     if unseen_time < enabled or not unseen_time:
         # A thread or CPU that never got a counter is taken to be like the others, not to be 0.
-        can_multiplex = any(part.can_multiplex for part in row.parts)
-        value = estimate * enabled / (enabled - unseen_time) if unseen_time and can_multiplex else estimate
+        is_extrapolated = unseen_time and any(part.can_multiplex for part in row.parts)
+        value = estimate * enabled / (enabled - unseen_time) if is_extrapolated else estimate
         value = value if row.scale == 1 else value * row.scale
     return Count(name, raw, enabled, running, row.unit, row.user_only, row.scope, value)
 
@@ -170,7 +176,7 @@ class Counts(Tabular, Mapping[str, Count]):
         known = find_name(name, self._plan.rows)
         if known is None:
             raise KeyError(f"no event is named {name!r}.{did_you_mean(str(name), self)}")
-        return _count(known, self._plan.rows[known], memoryview(self._cells).cast("Q"))
+        return _count(known, self._plan.rows[known], self._cells)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._plan.rows)
@@ -179,8 +185,6 @@ class Counts(Tabular, Mapping[str, Count]):
         return len(self._plan.rows)
 
     def __sub__(self, earlier: "Counts") -> "Counts":
-        from array import array
-
         if not isinstance(earlier, Counts):
             return NotImplemented
         if self._plan != earlier._plan:

@@ -3,6 +3,7 @@
 import errno
 import marshal
 import os
+import queue
 import socket
 import subprocess
 import sys
@@ -107,7 +108,8 @@ class ThreadLauncher(Launcher):
 
     def __init__(self, command: Command) -> None:
         super().__init__(command)
-        self._word = threading.Event()
+        self._word: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._spawning = threading.RLock()
         self._is_wanted = False
         self._failure: BaseException | None = None
         self._thread = threading.Thread(target=self._run, name="perfev-spawn", daemon=True)
@@ -118,23 +120,27 @@ class ThreadLauncher(Launcher):
         self.tid = self._thread.native_id
 
     def _run(self) -> None:
-        self._word.wait()
-        try:
-            if self._is_wanted:
-                self.process = self.command.process = self._popen(self.command.argv, self.command.env)
-        except BaseException as failure:
-            self._failure = failure
+        self._word.get()
+        with self._spawning:
+            try:
+                if self._is_wanted:
+                    self.process = self.command.process = self._popen(self.command.argv, self.command.env)
+            except BaseException as failure:
+                self._failure = failure
 
     def _spawn(self) -> None:
         self._is_wanted = True
-        self._word.set()
+        self._word.put(None)
         self._thread.join()
         if self._failure:
             raise self._failure
 
     def close(self) -> None:
-        self._word.set()
-        if self._thread.ident and self._thread is not threading.current_thread():
+        # After a join that Ctrl-C has interrupted, another can return while the thread still spawns.
+        with self._spawning:
+            self._is_wanted = False
+        self._word.put(None)
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join()
         super().close()
 

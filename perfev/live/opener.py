@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from perfev._native import ffi
+from perfev._native import address_of, ffi
 from perfev._text import encode
 from perfev.abi.attr import Attr
 from perfev.abi.enums import OpenFlag, ReadFormat, SampleType
@@ -15,8 +15,10 @@ from perfev.events import traits
 from perfev.host import Host
 from perfev.host.files import out_of_descriptors
 from perfev.kernel.fd import PerfFd
-from perfev.kernel.syscall import DUMMY, open_descriptor
+from perfev.kernel.syscall import DUMMY, errno_of, open_descriptor
 from perfev.live.units import Member, Unit
+
+_WEIGHTS = SampleType.WEIGHT | SampleType.WEIGHT_STRUCT
 
 
 class Site(NamedTuple):
@@ -94,24 +96,24 @@ class Opener:
                 self._attrs[cache_key] = _placed(member, site, is_leader=leader < 0)
             attr = self._attrs[cache_key]
             result = open_descriptor(attr, site.pid, site.cpu, leader, site.flags)
-            if result >= 0:
+            if not isinstance(result, int):
                 self._settled.add(member)
                 return PerfFd(result, attr, member.event.name)
-            if -result == errno.ESRCH:
+            if result == errno.ESRCH:
                 raise TargetError(
                     errno.ESRCH, f"cannot open {member.event.name}: there is no task {site.pid}, or it has ended"
                 )
-            if -result == errno.EMFILE:
+            if result == errno.EMFILE:
                 raise out_of_descriptors(f"open {member.event.name}")
-            if may_retry and leader >= 0 and -result in (errno.EINVAL, errno.ENODEV):
+            if may_retry and leader >= 0 and result in (errno.EINVAL, errno.ENODEV):
                 raise GroupTorn
-            lesser = None if member in self._settled else next(self._fallbacks(member, -result), None)
+            lesser = None if member in self._settled else next(self._fallbacks(member, result), None)
             if lesser is None:
                 from perfev.kernel.diagnose import Attempt, explain
 
                 event = member.event
                 where = site.pid, site.cpu, leader, site.flags
-                raise explain(Attempt(event.name, attr, *where, self._host, member.encoding, event.probe), -result)
+                raise explain(Attempt(event.name, attr, *where, self._host, member.encoding, event.probe), result)
             member.attr = lesser
             del self._attrs[cache_key]
 
@@ -129,16 +131,16 @@ class Opener:
                 yield attr.replace(read_format=attr.read_format ^ ReadFormat.LOST)
             if attr.build_id and not kernel_has(DUMMY.replace(build_id=True)):
                 yield attr.replace(build_id=False)
-        if code in (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOENT) and member.event.max_precise and attr.precise_ip:
+        # Without precision, a memory event would go on sampling, but with no address, source or latency.
+        is_memory_event = SampleType.DATA_SRC in attr.sample_type and attr.sample_type & _WEIGHTS
+        can_step_down = member.event.max_precise and attr.precise_ip > bool(is_memory_event)
+        if code in (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOENT) and can_step_down:
             yield attr.replace(precise_ip=attr.precise_ip - 1)
 
 
 def kernel_has(attr: Attr) -> bool:
     """Whether the kernel knows every bit of that attr."""
-    result = open_descriptor(attr, 0, -1, -1, OpenFlag.FD_CLOEXEC)
-    if result >= 0:
-        PerfFd(result, attr).close()
-    return result not in (-errno.EINVAL, -errno.E2BIG)
+    return errno_of(attr) not in (errno.EINVAL, errno.E2BIG)
 
 
 def _means_something_in_user_mode(member: Member) -> bool:
@@ -159,7 +161,7 @@ def _placed(member: Member, site: Site, *, is_leader: bool) -> Attr:
         "enable_on_exec": is_leader and site.from_exec,
     }
     if event.probe is not None:
-        changes["config1"] = int(ffi.cast("uintptr_t", _lasting_string(event.probe)))
+        changes["config1"] = address_of(_lasting_string(event.probe))
     # After an exec, the watched address and the probe's string mean nothing.
     is_bound_to_memory = event.keep_alive is not None or traits.is_probe(member.encoding)
     if is_bound_to_memory and site.inherit and not site.from_exec and can_remove_on_exec():

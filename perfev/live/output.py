@@ -27,6 +27,8 @@ class OutputFile:
 
     def finish(self, status: SinkStatus, loss: Loss) -> None:
         file, layout = self._file, self._layout
+        if file.closed:
+            return
         end = layout.data_offset + status.kept_bytes
         try:
             if status.error:

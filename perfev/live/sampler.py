@@ -15,7 +15,7 @@ from perfev.kernel.sink import drain_tid
 from perfev.live.batches import Batches, BatchSource
 from perfev.live.capture import Capture
 from perfev.live.deployment import check_target
-from perfev.live.session import Session, closed_on_failure
+from perfev.live.session import Session
 from perfev.live.sideband import DEFAULT_TRACK
 from perfev.targets import THIS_PROCESS, Path, Target
 
@@ -92,11 +92,10 @@ class Sampler(Session):
         self._batches: BatchSource | None = None
         self._recording: Recording | None = None
         capture = Capture(target, host, max_bytes, overwrite=overwrite)
-        with closed_on_failure(capture):
+        with self._opening(capture, groups):
             capture.open(groups, track, ring_size, aux_size)
             if output is not None:
                 capture.write_to(output)
-            self._adopt(capture, [event.name for group in groups for event in group.events])
 
     @property
     def attrs(self) -> tuple[Attr, ...]:

@@ -8,8 +8,9 @@ from collections.abc import Collection, Iterator
 
 from typing_extensions import Self
 
-from perfev._text import did_you_mean
+from perfev._text import did_you_mean, printable
 from perfev.abi.enums import EventType
+from perfev.abi.event import Group
 from perfev.errors import EventError, StateError
 from perfev.events.syntax import key
 from perfev.kernel import forks
@@ -36,7 +37,7 @@ class Engine:
     def __init__(self, kind: str, deployment: Deployment) -> None:
         self.kind, self.deployment = kind, deployment
         self.lock = threading.RLock()
-        self.is_running = self.has_started = self.is_closed = self.is_forked = False
+        self.is_open_in_full = self.is_running = self.has_started = self.is_closed = self.is_forked = False
         forks.register(self)
 
     def check_open(self) -> None:
@@ -49,13 +50,28 @@ class Engine:
         )
 
     def close(self) -> None:
+        """Each step can be repeated, so that Ctrl-C in the middle neither loses the result nor leaves anything open."""
         with self.lock:
-            if not self.is_closed:
-                try:
-                    self._finish()
-                finally:
-                    self._release()
-                    self.is_closed, self.is_running = True, False
+            if self.is_forked:
+                return
+            try:
+                self._close_once()
+            except KeyboardInterrupt:
+                self._close_once()
+                raise
+
+    def _close_once(self) -> None:
+        try:
+            if self.is_open_in_full and not self.is_closed:
+                self._finish()
+        except Exception:
+            self._end()
+            raise
+        self._end()
+
+    def _end(self) -> None:
+        self.is_closed, self.is_running = True, False
+        self._release()
 
     def _finish(self) -> None:
         """Keep the final result."""
@@ -71,9 +87,16 @@ class Engine:
 
 
 class Session:
-    def _adopt(self, engine: Engine, names: list[str]) -> None:
-        self._engine, self._names = engine, names
+    @contextlib.contextmanager
+    def _opening(self, engine: Engine, groups: list[Group]) -> Iterator[None]:
+        self._engine, self._names = engine, [event.name for group in groups for event in group.events]
         self._finalizer = weakref.finalize(self, engine.close)
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+        engine.is_open_in_full = True
 
     @property
     def target(self) -> Target:
@@ -170,7 +193,7 @@ class Session:
     def __repr__(self) -> str:
         state = "closed" if self.closed else "running" if self.running else "stopped"
         names = ", ".join(self._names[:6]) + (f" and {len(self._names) - 6} more" if len(self._names) > 6 else "")
-        return f"<{type(self).__name__} {names} on {self.target}: {state}>"
+        return f"<{type(self).__name__} {printable(names)} on {self.target}: {state}>"
 
     def _descriptors(self, name: str) -> list[tuple[Opened, PerfFd]]:
         self._engine.check_open()
@@ -178,13 +201,3 @@ class Session:
         if known is None:
             raise EventError(f"no event here is named {name!r}.{did_you_mean(name, self._names)}")
         return [(each, fd) for each in self._engine.deployment.opened for fd in each.fds if fd.name == known]
-
-
-@contextlib.contextmanager
-def closed_on_failure(engine: Engine) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        engine.is_closed = True
-        engine._release()
-        raise

@@ -1,12 +1,11 @@
 """The answer of :func:`check`."""
 
 from dataclasses import dataclass
-from html import escape
-from typing import Any
 
-from perfev._text import printable
+from perfev._text import Tabular, TextTable, printable, shortened
 from perfev.abi.attr import Attr
 
+_SHOWN = 20
 _WORDS = {True: "yes", False: "no", None: "unknown"}
 
 
@@ -28,7 +27,7 @@ class Blocker:
 
 
 @dataclass(frozen=True, repr=False)
-class Verdict:
+class Verdict(Tabular):
     """Whether events get large PEBS. It is a prediction: the kernel reports nothing of the kind."""
 
     blockers: tuple[Blocker, ...]
@@ -50,22 +49,10 @@ class Verdict:
     def __bool__(self) -> bool:
         return self.large is True
 
-    def _sections(self) -> list[tuple[str, list[str]]]:
-        findings = [*map(str, self.blockers), *(f"perhaps {doubt}" for doubt in self.doubts), *self.notes]
-        return [
-            (f"Large PEBS: {_WORDS[self.large]}", list(map(printable, findings))),
-            (f"pid and tid are right: {_WORDS[self.attribution_safe]}", [printable(self.attribution_reason)]),
-        ]
-
-    def __repr__(self) -> str:
-        return "\n".join("\n  - ".join([heading, *lines]) for heading, lines in self._sections())
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(repr(self))
-
-    def _repr_html_(self) -> str:
-        body = "".join(
-            f"<p><b>{heading}</b></p><ul>{''.join(f'<li>{escape(line)}</li>' for line in lines)}</ul>"
-            for heading, lines in self._sections()
-        )
-        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+    def _table(self) -> TextTable:
+        found = [("blocks", each) for each in self.blockers] + [("perhaps", each) for each in self.doubts]
+        rows = [[how, each.field, shortened(each.event or "", 40), each.reason] for how, each in found[:_SHOWN]]
+        title = f"Large PEBS: {_WORDS[self.large]}; pid and tid are right: {_WORDS[self.attribution_safe]}"
+        footer = [f"... {len(found):,} findings in all"] * (len(found) > _SHOWN) + list(self.notes[:_SHOWN])
+        header = ["", "field", "event", "reason"]
+        return TextTable(title, header, rows, "<<<<", "; ".join([*footer, self.attribution_reason]), max_cell=200)

@@ -97,16 +97,17 @@ class Input(io.RawIOBase):
         self._file.seek(self._start + self.position)
 
     def _read_into(self, view: memoryview) -> int:
-        for method in "readinto1", "readinto":
-            if hasattr(self._file, method):
-                with contextlib.suppress(io.UnsupportedOperation, NotImplementedError):
-                    size = getattr(self._file, method)(view)
-                    if size is None:
-                        raise BlockingIOError("perf.data cannot be read from a non-blocking file")
-                    return int(size)
-        data = self._file.read(min(len(view), _COPY_SIZE))
-        view[: len(data)] = data
-        return len(data)
+        file = self._file
+        if isinstance(file, io.RawIOBase) or (self.size is not None and isinstance(file, io.BufferedIOBase)):
+            size = file.readinto(view)
+        else:
+            # read1 gives what has arrived; readinto1 would wait for more even though it has some.
+            data = getattr(file, "read1", file.read)(min(len(view), _COPY_SIZE))
+            size = None if data is None else len(data)
+            view[: size or 0] = data or b""
+        if size is None:
+            raise BlockingIOError("perf.data cannot be read from a non-blocking file")
+        return size
 
     def _decompress_into(self, view: memoryview) -> int:
         try:

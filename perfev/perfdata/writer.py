@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import stat
 from collections.abc import Sequence
@@ -108,7 +109,7 @@ class SafeOutput:
             mode = None
         if mode is not None and not stat.S_ISREG(mode):
             code = errno.EISDIR if stat.S_ISDIR(mode) else errno.ESPIPE
-            raise OSError(code, "perf.data can be written only to a regular file", os.fspath(path))
+            raise OSError(code, "the output must be a regular file", os.fspath(path))
         if mode is not None and not os.access(self._final, os.W_OK, effective_ids=True):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
         folder, name = os.path.split(self._final)
@@ -117,12 +118,20 @@ class SafeOutput:
         )
         try:
             # Recordings hold addresses and stacks, so as with perf only their owner may read a new one.
-            self.fd = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            self._file = open(self.path, "xb", buffering=0, opener=functools.partial(os.open, mode=0o600))  # noqa: SIM115
         except OSError as error:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         if mode is not None:
             with contextlib.suppress(OSError):
                 os.fchmod(self.fd, stat.S_IMODE(mode))
+
+    @property
+    def fd(self) -> int:
+        return self._file.fileno()
+
+    @property
+    def closed(self) -> bool:
+        return self._file.closed
 
     def write_at(self, offset: int, data: bytes | memoryview) -> None:
         view = memoryview(data)
@@ -131,20 +140,18 @@ class SafeOutput:
             view, offset = view[written:], offset + written
 
     def commit(self) -> None:
-        if self.path != self._final:
+        if self.path != self._final and os.path.exists(self.path):
             if os.path.exists(self._final):
                 os.fsync(self.fd)  # or a crash could leave neither the old content nor the new
             os.replace(self.path, self._final)
         self.close()
 
     def close(self) -> None:
-        fd, self.fd = self.fd, -1
-        if fd >= 0:
-            os.close(fd)
+        self._file.close()
 
     def discard(self) -> None:
         """Remove the new file, unless it was committed."""
-        if self.fd >= 0:
+        if not self.closed:
             self.close()
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self.path)

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 from typing_extensions import dataclass_transform
 
-from perfev._text import size_text
+from perfev._text import shortened, size_text
 from perfev.abi.enums import AuxFlag, CpuMode, RecordType
 from perfev.abi.reading import Reading
 
@@ -62,7 +62,7 @@ def _field_text(name: str, value: object) -> str:
         return hex(value)
     if isinstance(value, int) and name == "len":
         return size_text(value)
-    return f"<{len(value)} addresses>" if name == "ips" and isinstance(value, tuple) else repr(value)
+    return f"<{len(value)} addresses>" if name == "ips" and isinstance(value, tuple) else shortened(repr(value))
 
 
 @_record

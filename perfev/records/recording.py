@@ -1,13 +1,13 @@
 """Everything that was recorded, live or from a file."""
 
 import copy
-import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 import numpy as np
 
+from perfev._lazy import cached_property
 from perfev._text import Tabular, TextTable, did_you_mean
 from perfev.abi.enums import RecordType
 from perfev.errors import EventError, StateError
@@ -83,7 +83,7 @@ class Recording(Tabular):
         """AUX data that did not fit in ``max_bytes``. What did not fit in the area shows as ``AuxFlag.TRUNCATED``."""
         return self._loss.aux_bytes
 
-    @functools.cached_property
+    @cached_property
     def lost_samples(self) -> int:
         """Samples that the hardware dropped."""
         return sum(record.lost for record in self.records(kinds.LostSamples) if not record.misc & BY_BPF_FILTER)
@@ -192,7 +192,7 @@ class Recording(Tabular):
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.samples.__arrow_c_stream__(requested_schema)
 
-    @functools.cached_property
+    @cached_property
     def _other_types(self) -> Array:
         return self._decoder.types(self._index.other_places)
 

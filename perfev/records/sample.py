@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsIndex
 
-from perfev._native import TYPES
+from perfev._native import OBJECTS
 from perfev._text import did_you_mean
 from perfev.abi.enums import BranchType, CpuMode, ReadFormat, RecordType
 from perfev.abi.reading import Reading
@@ -17,14 +17,14 @@ if TYPE_CHECKING:
         _samples: Samples
         _index: int
 else:
-    _Row = TYPES["Row"]
+    _Row = OBJECTS["Row"]
 
 # The columns that C reads for a Sample, in the order of their slots.
 SLOTS = ("event", "exact_ip", *(name for name, spec in COLUMNS.items() if not spec.ragged))
 
 
 def _cell(name: str) -> Any:
-    return TYPES["Cell"](SLOTS.index(name))
+    return OBJECTS["Cell"](SLOTS.index(name))
 
 
 class Branch(NamedTuple):

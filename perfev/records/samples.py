@@ -6,7 +6,7 @@ from typing import Any, Literal, overload
 import numpy as np
 from typing_extensions import Self
 
-from perfev._native import TYPES, ffi, lib
+from perfev._native import OBJECTS, address_of, ffi, lib
 from perfev._text import TextTable, printable
 from perfev.abi.registers import register_names
 from perfev.records.arrays import Array, Column, Labels, Selection
@@ -80,7 +80,7 @@ class Samples(Columns):
     def _rows(self, start: int, stop: int) -> Iterator[Sample]:
         # setdefault, because two threads can get here at once, and a table that is in use must not be replaced.
         address, _ = vars(self).get("_slots") or vars(self).setdefault("_slots", self._make_slots())
-        rows: Iterator[Sample] = TYPES["Rows"](Sample, self, address, start, stop)
+        rows: Iterator[Sample] = OBJECTS["Rows"](Sample, self, address, start, stop)
         return rows
 
     def _row(self, row: int) -> Sample:
@@ -102,7 +102,7 @@ class Samples(Columns):
                 slot.values = pointer(self[name], _SCALAR_TYPES[name])
                 if (sampled := self._sampled(name)) is not None:
                     slot.valid = pointer(sampled, "?")
-        return int(ffi.cast("uintptr_t", slots)), alive
+        return address_of(slots), alive
 
     def _sampled(self, name: str) -> Array | None:
         return self._event_has[name][self["event"]] if name in self._event_has else self._valid.get(name)

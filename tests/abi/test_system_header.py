@@ -25,7 +25,8 @@ def run_c(folder: Path, statements):
     includes = "linux/perf_event.h", "linux/hw_breakpoint.h", "stdio.h", "stddef.h", ROOT / "perfev/_native/uapi.h"
     (folder / "probe.c").write_text(
         "".join(f'#include "{name}"\n' for name in includes)
-        + 'void dump(void *p, size_t n) { for (size_t i = 0; i < n; i++) printf("%02x", ((unsigned char *)p)[i]); puts(""); }\n'
+        + "void dump(void *p, size_t n) {\n"
+        + 'for (size_t i = 0; i < n; i++) printf("%02x", ((unsigned char *)p)[i]); puts(""); }\n'
         + "int main(void) {\n"
         + "\n".join(statements)
         + "\n}"

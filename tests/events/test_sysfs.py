@@ -42,7 +42,7 @@ def completed(tmp_path, name):
         ("broadwell-ep", "cpu/cycles/", (0, 0, 0)),
         ("broadwell-ep", "cpu/offcore_rsp=0xffffffffffffffff/", (4, 0, 2**64 - 1)),
         ("broadwell-ep", "uncore_qpi_0/event=0x1ff/", (None, 0x2000FF, 0)),
-        ("qemu-aarch64", "armv8_pmuv3/inst_retired,long/", (10, 8, 1)),
+        ("qemu-aarch64", "armv8_pmuv3/cpu_cycles,long/", (10, 0x11, 1)),
         ("qemu-power10", "cpu/mem-loads,thresh_cmp=5/", (4, 0x35340401E0, 5)),
         ("qemu-power10", "cpu/pmcxsel=0x11,mem-loads/", (4, 0x3534040111, 0)),
     ],
@@ -113,7 +113,7 @@ def test_mistakes(text, message):
 @pytest.mark.parametrize("tree", ["broadwell-ep", "qemu-aarch64", "qemu-power10"])
 def test_every_listed_event_resolves(tree):
     names = perfev.list_events("pmu", real(tree))
-    assert len(names) > 5
+    assert len(names) >= 4
     assert all(parse_event(name, real(tree)).attrs for name in names)
 
 

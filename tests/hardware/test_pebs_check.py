@@ -241,7 +241,7 @@ def test_a_verdict_explains_itself_and_escapes_names(made_up_intel):
     host = made_up_intel().host
     event = perfev.parse_event("cycles:pp", host).named("<img src=x>\x1b[2J")
     verdict = pebs.check(event, fields=[*PLAIN, "data_page_size"], host=host)
-    assert str(verdict).startswith("Large PEBS: no\n  - data_page_size of <img src=x>\\x1b[2J: ")
+    assert str(verdict).startswith("Large PEBS: no;") and "data_page_size  <img src=x>\\x1b[2J  " in str(verdict)
     assert "perfev.pages()" in str(verdict) and len(str(verdict).splitlines()) == 4
     html = verdict._repr_html_()
     assert "&lt;img src=x&gt;" in html and "<img" not in html and "\x1b" not in html

@@ -1,55 +1,19 @@
 """The C ring code on memory that the test fills as the kernel would. No machine here has a PMU with an AUX area."""
 
-import mmap
 import os
 import struct
 import sys
-import types
 
 import pytest
 
 import perfev
-from perfev.kernel.sink import Sink
 from perfev.records.event import RecordedEvent
 from perfev.records.recording import decode_recording
 
+from support.device import AUX_HEAD, AUX_OFFSET, AUX_TAIL, DATA_HEAD, PAGE, Device
 from support.encoding import record, words
 
-PAGE = mmap.PAGESIZE
-DATA_HEAD, AUX_HEAD, AUX_TAIL, AUX_OFFSET = 1024, 1056, 1064, 1072
 ATTR = perfev.Attr(sample_type=perfev.SampleType.CALLCHAIN | perfev.SampleType.CPU, sample_id_all=True)
-
-
-class Device:
-    """A file stands for the event, so that perfev maps it as it would the kernel's memory."""
-
-    def __init__(self, attr=ATTR, *, overwrite=False):
-        file = os.memfd_create("ring")
-        os.ftruncate(file, 3 * PAGE)
-        self.memory = mmap.mmap(file, 3 * PAGE)
-        self.fd = perfev.PerfFd(file, attr)
-        self.fd.id = lambda: 1
-        self.ring = self.fd.mmap(PAGE, overwrite=overwrite)
-
-    def get(self, offset):
-        return struct.unpack_from("Q", self.memory, offset)[0]
-
-    def set(self, offset, value):
-        struct.pack_into("Q", self.memory, offset, value % 2**64)
-
-    def write(self, data, *, aux=False, backward=False):
-        head_at, start = (AUX_HEAD, 2 * PAGE) if aux else (DATA_HEAD, PAGE)
-        position = self.get(head_at) - len(data) * backward
-        for n, byte in enumerate(data):
-            self.memory[start + (position + n) % PAGE] = byte
-        self.set(head_at, position + len(data) * (not backward))
-
-    def sink(self, max_bytes=1 << 20):
-        """epoll takes no file, so the sink watches an eventfd instead."""
-        self.wakeup = os.fdopen(os.eventfd(0), "rb", buffering=0)
-        sink = Sink(max_bytes)
-        sink.add(types.SimpleNamespace(fd=self.wakeup, _live_area=self.ring._live_area, _aux=self.ring._aux), -1, 3)
-        return sink
 
 
 def sample(*chain):
@@ -63,7 +27,7 @@ def drained(sink):
 
 
 def test_a_record_split_at_every_point_of_the_wrap():
-    device = Device()
+    device = Device(ATTR)
     sink = device.sink(max_bytes=100)
     for before_the_end in range(0, 72, 8):
         for reader in lambda: device.ring.drain(), lambda: drained(sink)[0]:
@@ -86,7 +50,7 @@ def test_a_backward_ring_gives_only_whole_records():
     for n in range(PAGE // 16):
         written.append(tuple(range(n, n + n % 7)))
         device.write(sample(*written[-1]), backward=True)
-        if n % 17 == 0:
+        if n % (PAGE // 241) == 0:
             found = [each.callchain for each in device.ring.snapshot().samples]
             assert found == written[-len(found) :]
             assert (
@@ -96,7 +60,7 @@ def test_a_backward_ring_gives_only_whole_records():
 
 
 def test_the_aux_area_is_read_and_released():
-    device = Device()
+    device = Device(ATTR)
     aux = device.ring.mmap_aux(1)
     assert (device.get(AUX_OFFSET), device.get(AUX_OFFSET + 8)) == (2 * PAGE, PAGE)
     first, second = os.urandom(PAGE - 10), os.urandom(100)
@@ -111,7 +75,7 @@ def test_the_aux_area_is_read_and_released():
 
 
 def test_an_aux_snapshot_has_the_newest_bytes():
-    device = Device()
+    device = Device(ATTR)
     aux = device.ring.mmap_aux(PAGE, overwrite=True)
     stream = bytes(n % 251 + 1 for n in range(PAGE + 300))
     device.write(stream[:200], aux=True)
@@ -123,7 +87,7 @@ def test_an_aux_snapshot_has_the_newest_bytes():
 
 
 def test_drained_aux_data_comes_with_its_records_and_is_saved(tmp_path):
-    device = Device()
+    device = Device(ATTR)
     device.ring.mmap_aux(PAGE)
     sink = device.sink()
     pieces = [os.urandom(size) for size in (PAGE - 3, 21, 8)]
@@ -140,7 +104,7 @@ def test_drained_aux_data_comes_with_its_records_and_is_saved(tmp_path):
 
 
 def test_aux_data_past_max_bytes_is_counted():
-    device = Device()
+    device = Device(ATTR)
     device.ring.mmap_aux(PAGE)
     sink = device.sink(max_bytes=100)
     device.write(bytes(500), aux=True)

@@ -73,17 +73,13 @@ def test_the_child_of_a_fork_leaves_the_command_alone():
     ids=["counters", "sampler"],
 )
 def test_ten_thousand_rounds_leak_nothing(open_one):
-    def resident_pages():
-        with open("/proc/self/statm") as statm:
-            return int(statm.read().split()[1])
-
     with system.no_leaks():
         for done in range(10_000):
             if done == 1000:
-                resident = resident_pages()
+                resident = system.resident_bytes()
             with open_one():
                 pass
-    assert (resident_pages() - resident) * workload.PAGE < 8 << 20
+    assert system.resident_bytes() - resident < 8 << 20
 
 
 @pytest.mark.parametrize("kind", [Counters, Sampler])
@@ -116,6 +112,7 @@ def test_a_closed_sampler_refuses_all_but_its_results():
         "with perfev.perf_event_open(perfev.parse_event('dummy:u').attrs[0]) as fd: r = fd.mmap(1); ready(); r.wait()",
     ],
 )
+@pytest.mark.slow
 def test_ctrl_c_interrupts_and_leaves_nothing_open(blocking):
     code = f"""
 import os, signal, perfev
@@ -198,8 +195,8 @@ def test_close_from_one_thread_while_another_reads(kind):
                 while True:
                     _ = measurement.read() if kind is Counters else measurement.recording
                     measurement.start()
-            except Exception as failure:
-                failures.append(failure)
+            except Exception as error:
+                failures.append(error)
 
         thread = threading.Thread(target=keep_reading)
         thread.start()

@@ -1,5 +1,6 @@
 import asyncio
 import concurrent.futures
+import errno
 import os
 import pickle
 import random
@@ -19,12 +20,14 @@ from perfev import (
     EventError,
     PerfevWarning,
     Process,
+    ReadFormat,
     Sampler,
     SampleType,
     StateError,
     Thread,
     records,
 )
+from perfev.live import opener
 
 from support import encoding, needs, requirements, system, workload
 from support.workload import HUGE_PAGE, PAGE, SLACK, Pages
@@ -83,7 +86,7 @@ def test_nothing_is_lost_while_a_c_call_holds_the_gil():
     assert len(pages.within(recording.samples)) == 4096 * 80  # many times what the rings hold
 
 
-@needs("format_lost")
+@needs("format_lost", "two_cpus")  # on one CPU the drain thread would keep up
 def test_with_one_page_of_ring_samples_and_lost_add_up_to_the_count():
     # A Command's events count nothing before they have a ring.
     with Sampler(
@@ -98,14 +101,13 @@ def test_with_one_page_of_ring_samples_and_lost_add_up_to_the_count():
 
 
 def test_without_format_lost_the_loss_is_a_lower_bound(monkeypatch):
-    from perfev.live import opener
+    def as_an_old_kernel(real):
+        return lambda attr, *rest: (
+            errno.EINVAL if attr.read_format & ReadFormat.LOST or attr.build_id else real(attr, *rest)
+        )
 
-    real = opener.open_descriptor
-    monkeypatch.setattr(
-        opener,
-        "open_descriptor",
-        lambda attr, *rest: -22 if attr.read_format & 16 or attr.build_id else real(attr, *rest),
-    )
+    for name in "open_descriptor", "errno_of":
+        monkeypatch.setattr(opener, name, as_an_old_kernel(getattr(opener, name)))
     with Sampler("minor-faults", target=Thread(), ring_size=1) as sampler:
         sampler._engine.rings.placed[0].ring.fd.pause_output()
         Pages(500).touch()
@@ -373,7 +375,7 @@ def test_batches_give_everything_once():
     assert list(sampler.batches()) == []
 
 
-@needs("format_lost")
+@needs("format_lost", "two_cpus")  # on one CPU the drain thread would keep up
 def test_the_losses_of_batches_add_up():
     with Sampler(
         "minor-faults", target=Command(workload.toucher(20_000 * 4096 // PAGE)), ring_size=1, stack_size=1024

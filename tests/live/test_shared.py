@@ -229,9 +229,7 @@ def hybrid(tmp_path, monkeypatch):
     def open_on_its_cpu(attr, pid, cpu, group_fd, flags):
         if attr.type == 0:
             own = cpu_of_type[attr.config >> 32]
-            return (
-                real(attr.replace(type=1, config=5), pid, own, group_fd, flags) if cpu in (-1, own) else -errno.ENOENT
-            )
+            return real(attr.replace(type=1, config=5), pid, own, group_fd, flags) if cpu in (-1, own) else errno.ENOENT
         return real(attr, pid, cpu, group_fd, flags)
 
     monkeypatch.setattr(opener, "open_descriptor", open_on_its_cpu)

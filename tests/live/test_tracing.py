@@ -165,7 +165,8 @@ def test_a_bare_library_name_and_an_ifunc():
 @PROBING
 @needs("program:cc")
 def test_a_library_that_is_not_loaded(tmp_path, monkeypatch):
-    source = 'static void real(void) {}\nstatic void *pick(void) { return real; }\nvoid f(void) __attribute__((ifunc("pick")));\nvoid g(void) {}'
+    source = "static void real(void) {}\nstatic void *pick(void) { return real; }\n"
+    source += 'void f(void) __attribute__((ifunc("pick")));\nvoid g(void) {}'
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libmine.so"], input=source.encode(), check=True
     )
@@ -292,7 +293,8 @@ def cgroup():
 
 
 def run_in(folder, calls):
-    code = f"import os\nwith open('{folder}/cgroup.procs', 'w') as procs: procs.write('0')\nfor _ in range({calls}): os.getppid()"
+    code = f"import os\nwith open('{folder}/cgroup.procs', 'w') as procs: procs.write('0')\n"
+    code += f"for _ in range({calls}): os.getppid()"
     subprocess.run(workload.python(code), check=True)
 
 

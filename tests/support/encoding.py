@@ -3,11 +3,13 @@
 import io
 import random
 import struct
+import sys
 
 import perfev
 from perfev import BranchSampleType, ReadFormat, SampleType
 
 S = SampleType
+NATIVE = sys.byteorder
 PREFIX = {"little": "<", "big": ">"}
 BRANCH_BITS = {
     "mispred": 1,

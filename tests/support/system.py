@@ -18,12 +18,19 @@ _CLONE_NEWNS, _MS_PRIVATE_RECURSIVELY = 0x20000, (1 << 18) | (1 << 14)
 _PR_SET_DUMPABLE, _PR_SET_KEEPCAPS, _CAP_DAC_READ_SEARCH, _NOBODY = 4, 8, 2, 65534
 
 
+def mount_privately(kind, path, options=""):
+    """In a mount namespace of this process's own. False if that is not allowed."""
+    is_private = libc.unshare(_CLONE_NEWNS) == 0 and libc.mount(None, b"/", None, _MS_PRIVATE_RECURSIVELY, None) == 0
+    return is_private and libc.mount(b"nodev", os.fsencode(path), kind.encode(), 0, options.encode()) == 0
+
+
 def mount_tracefs_privately():
-    """In a mount namespace of this process's own. Without privilege, nothing changes."""
-    if os.path.isdir("/sys/kernel/tracing/events") or libc.unshare(_CLONE_NEWNS):
-        return
-    if libc.mount(None, b"/", None, _MS_PRIVATE_RECURSIVELY, None) == 0:
-        libc.mount(b"nodev", b"/sys/kernel/tracing", b"tracefs", 0, None)
+    if not os.path.isdir("/sys/kernel/tracing/events"):
+        mount_privately("tracefs", "/sys/kernel/tracing")
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
 def drop_privileges(*, may_read_files=True):

@@ -1,6 +1,5 @@
 """The symbols of the kernel and its modules, from kallsyms or vmlinux."""
 
-import functools
 import os
 import re
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from perfev._lazy import cached_property
 from perfev._text import decode, encode
 from perfev.analysis.symbols.files import (
     KERNEL_NAME,
@@ -128,7 +128,7 @@ class Kernel:
     def _build_id(self) -> bytes | None:
         return getattr(self.text, "build_id", None) or recorded_build_id(self._metadata, KERNEL_NAME)
 
-    @functools.cached_property
+    @cached_property
     def _path(self) -> str | None:
         """That of the recorded kernel's kallsyms."""
         search = self._search
@@ -144,7 +144,7 @@ class Kernel:
                 return path
         return None
 
-    @functools.cached_property
+    @cached_property
     def _symbols(self) -> Kallsyms:
         if not (text := self._path and files.read_bytes(self._path)):
             raise NoSymbols(f"{self._path} cannot be read")

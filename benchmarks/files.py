@@ -1,0 +1,91 @@
+"""From bytes and from perf.data to columns and objects."""
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import perfev
+from benchmarks import tools
+from benchmarks.harness import Result, race
+from perfev.records.recording import decode_recording
+
+PRINTED = "pid,tid,time,ip,addr,cpu,phys_addr,data_page_size"
+BRANCH_SAMPLES = 500_000
+
+
+def _beside_perf_script(work: str, path: Path, printed: str, speedup: float) -> Result:
+    ours, peer = race(lambda: perfev.load(path), lambda: tools.perf("script", "-i", path, "-F", printed), rounds=3)
+    return Result(work, "`perf script -F`", ours, peer, 1 / speedup)
+
+
+def bench_copy(scratch: Path) -> Iterator[Result]:
+    path = tools.fault_recording(scratch)
+    recording = perfev.load(path)
+    data = recording._decoder.data
+    decode, load, huge_copy, plain_copy = race(
+        lambda: decode_recording([data], recording.events, recording.metadata),
+        lambda: perfev.load(path),
+        data.copy,
+        lambda: bytearray(data),
+        rounds=15,
+    )
+    for beside, copy in ("a copy into a `bytearray`", plain_copy), ("a copy by NumPy, into huge pages", huge_copy):
+        yield Result("2 M samples in memory to columns", beside, decode, copy, 4)
+        yield Result("`load`, 2 M samples", beside, load, copy, 3)
+
+
+def bench_perf_script(scratch: Path) -> Iterator[Result]:
+    yield _beside_perf_script("`load`, 2 M samples", tools.fault_recording(scratch), PRINTED, 40)
+    yield _beside_perf_script("the same with call chains", tools.fault_recording(scratch, callchains=True), PRINTED, 20)
+    path = tools.branch_recording(scratch, BRANCH_SAMPLES)
+    yield _beside_perf_script("`load`, 0.5 M samples of 32 branches", path, "pid,tid,time,ip,cpu,brstack", 20)
+    path.unlink()
+
+
+def bench_objects(scratch: Path) -> Iterator[Result]:
+    recording = perfev.load(tools.fault_recording(scratch))
+    data = recording._decoder.data.tobytes()
+
+    def objects() -> None:
+        for sample in recording.samples:
+            _ = sample.ip, sample.tid, sample.time, sample.addr
+
+    def by_hand() -> None:
+        header, body, at = struct.Struct("IHH").unpack_from, struct.Struct("Q4xiQQ").unpack_from, 0
+        while at < len(data):
+            kind, _, size = header(data, at)
+            if kind == 9:
+                _ip, _tid, _time, _addr = body(data, at + 8)
+            at += size
+
+    yield Result(
+        "four fields of 2 M `Sample` objects", "a `struct.unpack_from` loop", *race(objects, by_hand, rounds=5), 1.0
+    )
+
+
+def bench_growth(scratch: Path) -> Iterator[Result]:
+    small, large = tools.fault_recording(scratch), tools.fault_recording(scratch, 10 * tools.SAMPLES)
+    samples = perfev.load(small).samples
+    allowed = 2 * small.stat().st_size + sum(np.asarray(samples[name]).nbytes for name in samples.columns)
+    yield Result(
+        "peak memory of `load`, 2 M samples",
+        "twice the file plus the columns",
+        tools.peak_memory(f"perfev.load({str(small)!r})"),
+        allowed,
+        1,
+        "B",
+    )
+    yield Result(
+        "`load`, 20 M samples", "2 M", *race(lambda: perfev.load(large), lambda: perfev.load(small), rounds=5), 12
+    )
+
+    def stream(path: Path) -> int:
+        return sum(len(batch.samples) for batch in perfev.stream(path))
+
+    yield Result("`stream`, 20 M samples", "2 M", *race(lambda: stream(large), lambda: stream(small), rounds=5), 12)
+    peaks = [tools.peak_memory(f"for _ in perfev.stream({str(path)!r}): pass") for path in (large, small)]
+    yield Result("peak memory of `stream`, 20 M samples", "300 MB", peaks[0], 300e6, 1, "B")
+    yield Result("peak memory of `stream`, 20 M samples", "2 M", *peaks, 1.2, "B")
+    large.unlink()

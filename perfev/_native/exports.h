@@ -1,0 +1,10 @@
+/* The few Python objects that are written in C, where a call through CFFI for each use would cost too much. */
+#pragma once
+#include <Python.h>
+
+/* The reference is never given up, so the object lasts as long as the process. */
+static inline PyObject *export_as(PyObject *dict, const char *name, PyObject *object) {
+    return object && !PyDict_SetItemString(dict, name, object) ? object : NULL;
+}
+
+int export_reads(PyObject *dict);

@@ -1,0 +1,111 @@
+"""What must hold for any input to a parser: a result, or that parser's own error. Also some inputs to start from."""
+
+import contextlib
+import functools
+import io
+import random
+import struct
+import tempfile
+import warnings
+
+import perfev
+from perfev.perfdata import tracing_data
+from perfev.records.trace_columns import trace_columns
+from perfev.records.trace_format import parse_trace_format
+
+from support import ROOT, encoding
+from support.hosts import MadeUpMachine
+
+STORED = ROOT / "tests/perfdata/version-1.data"
+
+
+@contextlib.contextmanager
+def tolerating(error):
+    with warnings.catch_warnings(), contextlib.suppress(error):
+        warnings.simplefilter("ignore", perfev.PerfevWarning)
+        yield
+
+
+def perfdata(data):
+    with tolerating(perfev.FormatError):
+        recording = perfev.load(io.BytesIO(data), partial=True)
+        repr((recording, recording.metadata, recording.samples[:2], recording.events[:3]))
+        for sample in recording.samples[:3]:
+            assert sample.to_dict() and sample.fields != ()
+        repr(list(recording.records(perfev.records.Record))[:20])
+        list(recording.aux_chunks())
+        saved = io.BytesIO()
+        perfev.save(recording, saved)
+        assert len(perfev.load(io.BytesIO(saved.getvalue())).samples) == len(recording.samples)
+    with tolerating(perfev.FormatError):
+        list(perfev.stream(io.BytesIO(data), batch_size=max(len(data) // 3, 1)))
+
+
+def trace_format(data):
+    text, _, payload = data.partition(b"\0")
+    with tolerating(perfev.FormatError):
+        tracing_data.read_formats(data)
+    with tolerating(perfev.FormatError):
+        found = parse_trace_format("fuzz", text.decode("utf-8", "surrogateescape"))
+        payload = payload[:200] + bytes(4 - len(payload[:200]) % 8 + 8)
+        sample = encoding.record(9, struct.pack("<I", len(payload)) + payload)
+        samples = encoding.decoded([perfev.Attr(sample_type=perfev.SampleType.RAW)], [sample]).samples
+        row = trace_columns(samples, found, "little")[0]
+        for name, value in found.decode(payload, "little").items():
+            assert row[name].tolist() == list(value) if hasattr(row[name], "tolist") else row[name] == value
+
+
+@functools.cache
+def _host():
+    folder = tempfile.TemporaryDirectory()
+    terms = {"event": "config:0-7,32-35", "ldlat": "config1:0-63", "odd": "config9:1"}
+    machine = MadeUpMachine(folder.name).write("sys/kernel/tracing/events/sched/sched_switch/id", 7)
+    for name, number in ("cpu_core", 4), ("cpu_atom", 10), ("uncore_imc_0", 20), ("uncore_imc_1", 21):
+        machine.pmu(name, number, format=terms, events={"mem-loads": "event=0xcd,ldlat=?", "ticks": "event=1"})
+    return machine.host, folder
+
+
+def event_string(data):
+    with tolerating(perfev.EventError):
+        for found in perfev.parse_events(data.decode("utf-8", "surrogateescape"), _host()[0]):
+            assert found.attrs and repr(found)
+
+
+def seeds(target):
+    if target == "event_string":
+        texts = ["cycles:upp", "{cs,L1-dcache-load-misses/period=5,name='a b'/k}:D", "cpu_core/mem-loads,ldlat=0x1e/P"]
+        texts += [
+            "imc/ticks/,r1a8",
+            "sched:sched_*:u",
+            "mem:0x1000/8:w:u",
+            "faults/call-graph=lbr,branch_type=any_call/",
+        ]
+        return [text.encode() for text in texts]
+    if target == "trace_format":
+        recording = perfev.load(STORED)
+        kinds = ["char comm[8]", "__data_loc char[] s", "__rel_loc u16[] a", "int pair[2]", "u8 rest[]"]
+        fields = "".join(
+            f"field:{kind}; offset:{4 * n}; size:{8 * (n < 4)}; signed:1;\n" for n, kind in enumerate(kinds)
+        )
+        texts = recording.events[1].trace_format.text, "name: a\nID: 1\n" + fields
+        return [recording.metadata.tracing_data, *(text.encode() + b"\0" + bytes([8, 0, 4, 0]) * 10 for text in texts)]
+    made = [(encoding.random_recording(seed, order, 4)[:2], order) for seed in range(4) for order in ("little", "big")]
+    if target == "decoder":
+        return [_decoder_input(*parts, order) for parts, order in made]
+    sideband = [
+        encoding.record(kind, random.Random(kind).randbytes(8) + bytes(120))
+        for kind in (*range(1, 9), *range(10, 23), 68, 71, 78)
+    ]
+    files = [make(*parts, order) for parts, order in made for make in (encoding.pipe_file, encoding.seekable_file)]
+    return [STORED.read_bytes(), encoding.pipe_file(made[0][0][0], sideband), *files]
+
+
+def _decoder_input(attrs, records, order):
+    flags = 1 | 2 * (order == "big") | 2 << 2
+    layouts = (
+        struct.pack("IIBBBB", a.sample_type, a.branch_sample_type, a.read_format, 1, 1, flags) for a in (attrs * 2)[:2]
+    )
+    return b"".join((*layouts, *records))
+
+
+TARGETS = {"perfdata": perfdata, "trace_format": trace_format, "event_string": event_string}
