@@ -15,6 +15,7 @@ mount -t proc proc proc
 mount -t sysfs sysfs sys
 mount -t tracefs tracefs sys/kernel/tracing
 mount -t cgroup2 cgroup2 sys/fs/cgroup
+echo +pids > sys/fs/cgroup/cgroup.subtree_control  # until one controller is enabled, new cgroups lack perf_event
 mount -t devtmpfs devtmpfs dev
 mkdir dev/pts dev/shm
 mount -t devpts devpts dev/pts

@@ -9,7 +9,7 @@ from .guests import Guest
 from .tools import run
 
 CHECKOUT = Path(__file__).parents[2]
-WORKLOAD = "libworkload.so"
+WORKLOAD = "workload.so"
 
 _FOLDERS = "perfev", "tests"
 # Prints the compiler's arguments as the real build has them.
