@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import os
 import shutil
 import sys
 import tempfile
@@ -44,14 +45,18 @@ def main(argv: Sequence[str]) -> int:
     if left_out:
         print(f"not for guests, by what they import: {', '.join(left_out)}")
     began, outcomes = time.monotonic(), []
-    with ThreadPoolExecutor(len(guests)) as pool:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         runs = [
             pool.submit(_run, guest, ordinary, for_pytest, options.results.resolve() / guest.name, options.time_limit)
             for guest in guests
         ]
-        for finished in as_completed(runs):
-            outcomes.append(outcome := finished.result())
-            print(f"\n### {outcome.guest.name}, after {time.monotonic() - began:.0f} s\n{outcome.summary}", flush=True)
+        try:
+            for finished in as_completed(runs):
+                outcomes.append(outcome := finished.result())
+                seconds = time.monotonic() - began
+                print(f"\n### {outcome.guest.name}, after {seconds:.0f} s\n{outcome.summary}", flush=True)
+        finally:
+            pool.shutdown(cancel_futures=True)  # after Ctrl-C, no further guest starts
     print()
     for outcome in outcomes:
         print(f"{outcome.guest.name}: {'FAILED: ' + '; '.join(outcome.problems) if outcome.problems else 'passed'}")

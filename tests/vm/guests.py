@@ -34,9 +34,21 @@ class Guest:
 
 _EVERYWHERE = ("test_probes", "test_paranoid", "test_registers")
 
+# They start in this order, one for each CPU. The first takes about as long as the other two together.
 GUESTS = {
     guest.name: guest
     for guest in (
+        Guest(
+            name="s390x",
+            debian_architecture="s390x",
+            kernel_package="linux-image-s390x",
+            triplet="s390x-linux-gnu",
+            emulator="qemu-system-s390x",
+            machine="-M s390-ccw-virtio -cpu max -smp 2",
+            console="ttysclp0",
+            virtio_bus="ccw",
+            exists_for=("test_s390x", *_EVERYWHERE),
+        ),
         Guest(
             name="aarch64",
             debian_architecture="arm64",
@@ -59,17 +71,6 @@ GUESTS = {
             console="hvc0",
             virtio_bus="pci",
             exists_for=("test_ppc64le", *_EVERYWHERE),
-        ),
-        Guest(
-            name="s390x",
-            debian_architecture="s390x",
-            kernel_package="linux-image-s390x",
-            triplet="s390x-linux-gnu",
-            emulator="qemu-system-s390x",
-            machine="-M s390-ccw-virtio -cpu max -smp 2",
-            console="ttysclp0",
-            virtio_bus="ccw",
-            exists_for=("test_s390x", *_EVERYWHERE),
         ),
     )
 }
