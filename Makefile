@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 EXTENSION := perfev/_native/_ffi.abi3.so
 NATIVE := $(wildcard perfev/_native/*.[ch]) perfev/_build.py setup.py
 
-.PHONY: demo test lint bench docs stress fuzz test-vm dist dev clean
+.PHONY: demo test lint bench docs stress fuzz test-vm test-dist dev clean
 
 demo: $(EXTENSION)
 	$(BIN)/python examples/page_map.py
@@ -32,6 +32,10 @@ stress: dev
 fuzz: dev
 	$(BIN)/python -m pip install --quiet atheris
 	$(BIN)/python -m tests.fuzz $(ARGS)
+
+test-dist: dev
+	$(BIN)/python -m pip install --quiet abi3audit auditwheel build patchelf
+	$(BIN)/python -m tests.dist $(ARGS)
 
 test-vm: dev
 	$(BIN)/python -m tests.vm $(ARGS)

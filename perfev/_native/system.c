@@ -47,7 +47,9 @@ int pe_ioctl_each(const struct pe_ioctl_call *calls, size_t count) {
 }
 
 int pe_map(int fd, size_t size, uint64_t offset, int writable, struct pe_mapping *mapping) {
-    void *address = mmap(NULL, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, (off_t)offset);
+    /* Older kernels map the pages one fault at a time, and a reader of its own faults would sample those. */
+    int protection = PROT_READ | (writable ? PROT_WRITE : 0);
+    void *address = mmap(NULL, size, protection, MAP_SHARED | MAP_POPULATE, fd, (off_t)offset);
     if (address == MAP_FAILED) return -errno;
     *mapping = (struct pe_mapping){address, size, pe_fork_generation()};
     return 0;

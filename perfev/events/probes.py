@@ -74,7 +74,7 @@ def _file_offset(elf: Any, path: str, symbol: str | int) -> int:
         return symbol
     found = _function(elf, path, symbol)
     if found["st_info"]["type"] == _IFUNC:
-        return _ifunc_target(path, symbol)
+        return _ifunc_target(path, symbol, has_two_entries=elf["e_machine"] == "EM_PPC64")
     address = found["st_value"]
     if elf["e_machine"] == "EM_PPC64":
         # Calls from within the file skip the first instructions, so the probe goes after them.
@@ -108,13 +108,15 @@ def _function(elf: Any, path: str, name: str) -> Any:
     raise EventError(f"{path} has no function {name!r}.{hint}")
 
 
-def _ifunc_target(path: str, name: str) -> int:
+def _ifunc_target(path: str, name: str, *, has_two_entries: bool) -> int:
     library = loader.if_loaded(path)
     address = (ctypes.cast(library[name], ctypes.c_void_p).value or 0) if library else 0
     for mapping in tasks.mappings(os.getpid()):
-        if mapping.start <= address < mapping.end and mapping.path == path:
+        if mapping.start <= address < mapping.end and mapping.path == path and not has_two_entries:
             return address - mapping.start + mapping.offset
     reason = "its implementation is outside that file" if library else "this process has not loaded that file"
+    if has_two_entries:
+        reason = "on POWER the entry that all calls to its implementation pass cannot be found from it"
     raise EventError(
         f"{name!r} in {path} is an IFUNC: the symbol is only a resolver, which runs once, and {reason}. "
         "Probe an implementation by its own name or offset"

@@ -16,6 +16,7 @@ HEADER = "IHH"
 HEADER_SIZE = 8
 PREFIX: dict[ByteOrder, str] = {"little": "<", "big": ">"}
 
+_LAST_KERNEL_TYPE = RecordType.CALLCHAIN_DEFERRED
 _TRAILER_PARTS = [
     (SampleType.TID, "ii", ("pid", "tid")),
     (SampleType.TIME, "Q", ("time",)),
@@ -78,7 +79,7 @@ class SidebandCodec:
                 length, start, reference, idx, tid, cpu = struct.unpack_from(self._prefix + "QQQIii", body)
                 payload = bytes(data[offset + size : offset + size + length])
                 return kinds.AuxTrace(start, reference, idx, tid, payload, misc=misc, cpu=cpu)
-            known = RecordType.MMAP <= number <= RecordType.CALLCHAIN_DEFERRED and number != RecordType.SAMPLE
+            known = 0 < number <= _LAST_KERNEL_TYPE and number != RecordType.SAMPLE
             if not known:
                 return kinds.Unknown(record_type, body, misc=misc)
             return self._parse_body(record_type, body, misc)

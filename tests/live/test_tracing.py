@@ -91,7 +91,8 @@ def test_fields_live_and_after_saving(tmp_path):
             command.pid,
             command.pid,
         )
-        assert recording.samples[-1].fields["comm"] == Path(sys.executable).name[:15]
+        (sample,) = recording.samples[recording.samples.event_names == "sched:sched_process_exec"]
+        assert sample.fields["filename"] == sys.executable
     with pytest.raises(EventError, match="Did you mean 'syscalls:sys_exit_close'"):
         recording.trace("syscalls:sys_exit_clse")
 
@@ -149,6 +150,8 @@ def test_a_probe_samples_arguments():
 
 
 @PROBING
+@pytest.mark.native
+@needs("x86_64")
 def test_a_bare_library_name_and_an_ifunc():
     strlen = ctypes.CDLL("libc.so.6").strlen
     strlen(b"")

@@ -1,0 +1,120 @@
+"""A program written against one release works with every later one, so nothing leaves public_api.txt.
+
+Run this file to add what is new to that list.
+"""
+
+import contextlib
+import dataclasses
+import dis
+import enum
+import inspect
+import io
+import types
+from pathlib import Path
+from unittest import mock
+
+import perfev
+from perfev import cli
+from perfev._frontend import Parser
+from perfev.ipython import magics
+
+LIST = Path(__file__).with_name("public_api.txt")
+_PROTOCOLS = {
+    "__getitem__",
+    "__iter__",
+    "__aiter__",
+    "__len__",
+    "__sub__",
+    "__enter__",
+    "__bytes__",
+    "__arrow_c_stream__",
+}
+
+
+def parameters(name, function):
+    for position, parameter in enumerate(
+        p for p in inspect.signature(function).parameters.values() if p.name != "self"
+    ):
+        if parameter.name.startswith("_"):
+            continue
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            yield f"{name}({'*' if parameter.kind == parameter.VAR_POSITIONAL else '**'})"
+            continue
+        yield f"{name}({parameter.name})"
+        if parameter.kind != parameter.KEYWORD_ONLY:
+            yield f"{name}({parameter.name} at {position})"
+        if parameter.default is not parameter.empty:
+            yield f"{name}({parameter.name} optional)"
+
+
+def set_by_init(cls):
+    code = getattr(vars(cls).get("__init__"), "__code__", None)
+    return [step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"] if code else []
+
+
+def members(name, cls):
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("perfev")]
+    if issubclass(cls, enum.Enum):
+        yield from (f"{name}.{key} = {member.value!r}" for key, member in cls.__members__.items())
+        return
+    if issubclass(cls, BaseException):
+        yield from (f"{name} is a {base.__name__}" for base in cls.__mro__[1:-3])
+    if cls.__name__ in CONSTRUCTED:
+        yield from parameters(name, cls.__init__ if not dataclasses.is_dataclass(cls) else cls)
+    for key in {key for base in ours for key in (*vars(base), *inspect.get_annotations(base), *set_by_init(base))}:
+        if not key.startswith("_") or key in _PROTOCOLS:
+            yield f"{name}.{key}"
+            if not key.startswith("_") and inspect.isroutine(value := getattr(cls, key, None)) and callable(value):
+                yield from parameters(f"{name}.{key}", value)
+
+
+# The classes that users make themselves. The others come from perfev, which is free to change how it makes them.
+CONSTRUCTED = {
+    *("Counters", "Sampler", "Process", "Thread", "Command", "Cpus", "Cgroup", "Host", "Attr", "Event", "Group"),
+    *("Encoding", "Columns", "Ragged", "Labels", "Symbolizer", "DataSource", "PerfFd"),
+}
+
+
+def library(module):
+    for key in module.__all__:
+        name, value = f"{module.__name__}.{key}", getattr(module, key)
+        yield name
+        if isinstance(value, types.ModuleType):
+            yield from library(value)
+        elif isinstance(value, type):
+            yield from members(name, value)
+        elif callable(value):
+            yield from parameters(name, value)
+
+
+def flags():
+    """Those of every parser that the commands and the magics make."""
+    made, real = [each for each in vars(magics).values() if isinstance(each, Parser)], Parser.__init__
+    with mock.patch.object(
+        Parser, "__init__", lambda self, *args, **more: (real(self, *args, **more), made.append(self))[0]
+    ):
+        for command in cli._COMMANDS:
+            with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
+                cli.main([command, "--help"])
+    for parser in made:
+        yield f"$ {parser.prog}"
+        for action in parser._actions:
+            yield from (f"$ {parser.prog} {flag}" for flag in action.option_strings)
+            yield from (f"$ {parser.prog} {action.dest}={choice}" for choice in action.choices or ())
+
+
+def public_api():
+    return {*library(perfev), *flags()}
+
+
+def test_nothing_has_gone():
+    assert sorted(set(LIST.read_text().splitlines()) - public_api()) == []
+
+
+def test_nothing_is_public_unlisted():
+    assert sorted(public_api() - set(LIST.read_text().splitlines())) == []
+
+
+if __name__ == "__main__":
+    listed = LIST.read_text().splitlines() if LIST.exists() else []
+    LIST.write_text("".join(f"{line}\n" for line in sorted({*listed, *public_api()})))
