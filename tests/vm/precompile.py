@@ -5,12 +5,13 @@ Its arguments are the folder that holds their pytest, and the modules.
 """
 
 import ast
+import importlib
 import sys
 from pathlib import Path
 
 if __name__ == "__main__":
     sys.path.insert(0, sys.argv[1])
-    from _pytest.assertion import rewrite
+    rewrite = importlib.import_module("_pytest.assertion.rewrite")  # private, but Debian 12 fixes its version
 
     for module in map(Path, sys.argv[2:]):
         source, in_guest = module.read_bytes(), f"/checkout/{module}"
