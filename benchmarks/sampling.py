@@ -10,6 +10,7 @@ from pathlib import Path
 import perfev
 from benchmarks import tools
 from benchmarks.harness import Result, Unavailable, medians
+from tests.support.system import mount_tracefs_privately
 
 FAULTS = 400_000
 CALLS = 10_000_000
@@ -80,6 +81,7 @@ def bench_slowdown(scratch: Path) -> Iterator[Result]:
 
 def bench_gil_held(scratch: Path) -> Iterator[Result]:
     tools.need_root()
+    mount_tracefs_privately()
     source = "#include <unistd.h>\nvoid call(long times) { while (times--) getppid(); }"
     subprocess.run(
         ["cc", "-O2", "-shared", "-fPIC", "-xc", "-", "-o", scratch / "calls.so"], input=source.encode(), check=True

@@ -9,11 +9,15 @@ FIELDS = ["addr", "data_page_size"]
 
 try:
     sampler = perfev.Sampler("minor-faults", fields=[*FIELDS, "phys_addr"])
-except perfev.AccessError as refusal:
-    print(f"Showing page sizes only.\n{refusal.strerror}\n")
-    sampler = perfev.Sampler("minor-faults", fields=FIELDS)
+except perfev.SystemCallError as first_refusal:
+    try:
+        sampler = perfev.Sampler("minor-faults", fields=FIELDS)
+    except perfev.SystemCallError as refusal:
+        raise SystemExit(refusal.strerror) from None
+    print(f"Showing page sizes only; for physical addresses:\n{first_refusal.strerror}\n")
 
-array = np.empty(256 * MIB, np.uint8)  # NumPy asks for huge pages for an array this large
+# NumPy asks for huge pages for a large array. What does not fill one, at either end, gets small pages.
+array = np.empty(257 * MIB + 12345, np.uint8)
 with sampler:
     array.fill(1)
 

@@ -41,27 +41,43 @@ struct block {
     size_t first_row, rows;
     struct sample samples[BLOCK];
     struct fields fields[BLOCK];
-    int uniform; /* every row has the layout and the fields of the first, and only that one's are filled in */
+    int alike;   /* every row has the layout of the first */
+    int uniform; /* and its fields too, so only the first row's are filled in */
 };
 
-/* `uniform` and `swap` are constants at each call, so the common case compiles to a bare copy loop. */
-static inline __attribute__((always_inline)) void fill_scalar(const struct block *block, int scalar, void *column,
-                                                              int uniform, int swap) {
-    const size_t rows = block->rows, first_at = block->fields[0].scalar[scalar];
+/* The usual case: one place in every record, in our own byte order. */
+static void copy_scalar(const struct block *block, int scalar, void *column) {
+    const struct sample *samples = block->samples;
+    const size_t rows = block->rows, at = block->fields[0].scalar[scalar];
     if (scalar <= PE_CPU) {
         uint32_t *restrict out = (uint32_t *)column + block->first_row;
-        for (size_t i = 0; i < rows; i++) {
-            size_t at = uniform ? first_at : block->fields[i].scalar[scalar];
-            out[i] = at ? load32(block->samples[i].record + at, swap) : 0;
-        }
+#pragma GCC unroll 4
+        for (size_t i = 0; i < rows; i++) out[i] = load32(samples[i].record + at, 0);
+    } else {
+        uint64_t *restrict out = (uint64_t *)column + block->first_row;
+#pragma GCC unroll 4
+        for (size_t i = 0; i < rows; i++) out[i] = load64(samples[i].record + at, 0);
+    }
+}
+
+static void fill_scalar(const struct block *block, int scalar, void *column, int swap) {
+    const size_t rows = block->rows, step = !block->uniform;
+    struct part part = part_of(scalar, block->samples[0].layout);
+    int is_in_one_place = block->alike && block->fields[0].scalar[scalar];
+    for (size_t i = 1; step && is_in_one_place && i < rows; i++)
+        is_in_one_place = block->fields[i].scalar[scalar] == block->fields[0].scalar[scalar];
+    if (is_in_one_place && !swap && part.mask == UINT64_MAX) {
+        copy_scalar(block, scalar, column);
         return;
     }
-    uint64_t *restrict out = (uint64_t *)column + block->first_row;
-    struct part part = part_of(scalar, block->samples[0].layout);
-    for (size_t i = 0; i < rows; i++) {
-        size_t at = uniform ? first_at : block->fields[i].scalar[scalar];
-        if (!uniform) part = part_of(scalar, block->samples[i].layout);
-        out[i] = at ? load64(block->samples[i].record + at, swap) >> part.shift & part.mask : part.if_absent;
+    for (size_t i = 0, row = block->first_row; i < rows; i++, row++) {
+        size_t at = block->fields[i * step].scalar[scalar];
+        const unsigned char *field = block->samples[i].record + at;
+        if (!block->alike) part = part_of(scalar, block->samples[i].layout);
+        if (scalar <= PE_CPU)
+            ((uint32_t *)column)[row] = at ? load32(field, swap) : 0;
+        else
+            ((uint64_t *)column)[row] = at ? load64(field, swap) >> part.shift & part.mask : part.if_absent;
     }
 }
 
@@ -75,13 +91,8 @@ static void fill_block(const struct block *block, const uint64_t *places, int sw
         cpumode[i] = misc & MISC_CPUMODE_MASK;
         exact_ip[i] = !!(misc & MISC_EXACT_IP);
     }
-    for (int scalar = 0; scalar < PE_N_SCALARS; scalar++) {
-        if (!columns->scalars[scalar]) continue;
-        if (block->uniform && !swap)
-            fill_scalar(block, scalar, columns->scalars[scalar], 1, 0);
-        else
-            fill_scalar(block, scalar, columns->scalars[scalar], block->uniform, swap);
-    }
+    for (int scalar = 0; scalar < PE_N_SCALARS; scalar++)
+        if (columns->scalars[scalar]) fill_scalar(block, scalar, columns->scalars[scalar], swap);
     for (int column = 0; column < PE_N_RAGGED; column++) {
         int64_t *offsets = columns->offsets[column];
         for (size_t i = 0; offsets && i < rows; i++)
@@ -94,14 +105,16 @@ static size_t locate_block(const struct pe_decoder *decoder, const uint64_t *pla
                            struct block *block, size_t *overlong) {
     const struct sample *first = block->samples;
     const size_t rows = block->rows;
-    int alike = 1;
+    int alike = 1, equally_long = 1;
     for (size_t i = 0; i < rows; i++) {
         struct sample *sample = &block->samples[i];
         if (i + BLOCK < remaining) __builtin_prefetch(decoder->data + place_offset(places[i + BLOCK]), 0, 2);
         if (!find_sample(decoder, places[i], swap, sample)) return i;
-        alike &= sample->layout == first->layout && sample->size == first->size;
+        alike &= sample->layout == first->layout;
+        equally_long &= sample->size == first->size;
     }
-    block->uniform = alike && is_fixed(first->layout);
+    block->alike = alike;
+    block->uniform = alike && equally_long && is_fixed(first->layout);
     for (size_t i = 0; i < (block->uniform ? 1 : rows); i++) {
         const struct sample *sample = &block->samples[i];
         if (!locate(sample->layout, sample->record, sample->size, swap, &block->fields[i])) return i;

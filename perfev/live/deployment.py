@@ -3,12 +3,13 @@
 import contextlib
 import errno
 import os
+import resource
 import threading
 from typing import TYPE_CHECKING
 
 from perfev.abi.enums import OpenFlag, ReadFormat
 from perfev.errors import AccessError, TargetError, warn
-from perfev.host import Host, tasks
+from perfev.host import Host, files, tasks
 from perfev.kernel.syscall import DUMMY
 from perfev.live import threads
 from perfev.live.opener import Opened, Opener, Site, can_remove_on_exec, dummy_unit
@@ -19,12 +20,23 @@ from perfev.targets import Cgroup, Command, Cpus, Process, Target, Thread, cpu_l
 if TYPE_CHECKING:
     from perfev.live.launcher import Launcher
 
+_USUAL_SOFT_LIMIT = 1024
 _CLOCK = DUMMY.replace(read_format=ReadFormat.TOTAL_TIME_ENABLED | ReadFormat.TOTAL_TIME_RUNNING)
 
 
 def clock_unit() -> Unit:
     """Its enabled time is how long the tasks that have it ran."""
     return dummy_unit("the clock of a task", _CLOCK)
+
+
+def _make_room_for(descriptors: int) -> None:
+    """The usual soft limit is only there for select(), and sampling NumPy's threads on 24 CPUs is already over it.
+
+    So, as perf does, this raises it to the hard limit. Any other soft limit is somebody's choice, and stays.
+    """
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == _USUAL_SOFT_LIMIT and len(files.list_folder("/proc/self/fd")) + descriptors > soft * 3 // 4:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def check_target(target: Target) -> None:
@@ -54,6 +66,7 @@ class Deployment:
 
     def open(self, units: list[Unit]) -> None:
         """If this fails, :meth:`close` leaves nothing open."""
+        _make_room_for(self._most_descriptors(units))
         own = [unit for unit in units if not unit.pmu.shared]
         if isinstance(self.target, Cpus | Cgroup):
             self._open_on_cpus(own)
@@ -99,6 +112,15 @@ class Deployment:
                 resources.callback(each.close)
             if self.launcher:
                 self.launcher.close()
+
+    def _most_descriptors(self, units: list[Unit]) -> int:
+        target, cpus = self.target, os.cpu_count() or 1
+        n_tasks = tasks.thread_count(target.pid or os.getpid()) if isinstance(target, Process) else 1
+        is_per_cpu = isinstance(target, Cpus | Cgroup) or (self._for_rings and not isinstance(target, Thread))
+        sites = (
+            len(unit.pmu.cpus or ()) if unit.pmu.shared else n_tasks * (cpus if is_per_cpu else 1) for unit in units
+        )
+        return cpus + sum(len(unit.members) * count for unit, count in zip(units, sites, strict=True))
 
     def _open_at(self, unit: Unit, sites: list[Site]) -> None:
         for site in sites:

@@ -10,7 +10,7 @@ from perfev.errors import FormatError
 from perfev.perfdata.description import DESCRIBING_RECORDS, Description
 from perfev.perfdata.header import CutShort
 from perfev.perfdata.source import Budget, Input, zstd_module
-from perfev.records.arrays import Array
+from perfev.records.arrays import Array, allocate
 from perfev.records.decoder import Decoder
 from perfev.records.recording import joined
 
@@ -63,7 +63,7 @@ class ChunkReader:
         else:
             left = self._end - self._stream.position
             wanted = min(max(chunk_size or left, len(rest)), left)
-        data = np.empty(len(rest) + wanted, np.uint8)
+        data = allocate(len(rest) + wanted, np.uint8)
         data[: len(rest)] = rest
         filled = len(rest)
         # A pipe gives what has arrived; wait for more only in the middle of a huge record.

@@ -4,10 +4,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, overload
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 Selection: TypeAlias = slice | Array | Sequence[int] | Sequence[bool]
+
+_HUGE_PAGE = 2 << 20
+
+
+def allocate(count: int, dtype: DTypeLike) -> Array:
+    """Like ``numpy.empty``, but a large array lies wholly on huge pages.
+
+    NumPy asks for them and does not align to them, and the small pages at both ends cost more to fault in than
+    filling the whole array.
+    """
+    dtype = np.dtype(dtype)
+    size = int(count) * dtype.itemsize
+    if size < _HUGE_PAGE * 3 // 4:
+        return np.empty(count, dtype)
+    room = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
+    start = -room.ctypes.data % _HUGE_PAGE
+    return room[start : start + size].view(dtype)
 
 
 def spans(starts: Array, lengths: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from perfev._native import ffi, lib
 from perfev.abi.attr import Attr, ByteOrder
 from perfev.abi.enums import BranchSampleType, RecordType, SampleType
 from perfev.errors import FormatError, warn
-from perfev.records.arrays import Array, Column, Ragged, at_any_byte
+from perfev.records.arrays import Array, Column, Ragged, allocate, at_any_byte
 from perfev.records.event import RecordedEvent
 from perfev.records.fields import COLUMNS, HEADER_COLUMNS, columns_of, fixed_period
 from perfev.records.kinds import Record
@@ -80,7 +80,7 @@ class Decoder:
     ) -> tuple[list[Array], int, FormatError | None]:
         """The arrays that a C walk fills, the end of the last whole record, and the damage that stopped it, if any."""
         cursor = ffi.new("struct pe_cursor *")
-        arrays = [np.empty(capacity, np.uint64) for _ in range(n_arrays)]
+        arrays = [allocate(capacity, np.uint64) for _ in range(n_arrays)]
         while (status := function(self._c, cursor, *map(_words, arrays), len(arrays[0]))) == lib.PE_FULL:
             arrays = [np.concatenate([array, np.empty_like(array)]) for array in arrays]
         damage = None
@@ -101,7 +101,7 @@ class Decoder:
             raise damage or FormatError("the last record is cut short", self.origin + end)
         n_samples = lib.pe_count_samples(_words(places), len(places))
         sizes = [n_samples] * 2 + [len(places) - n_samples] * 3
-        arrays = sample_places, sample_times, other_places, other_times, ranks = [np.empty(n, np.uint64) for n in sizes]
+        arrays = sample_places, sample_times, other_places, other_times, ranks = [allocate(n, np.uint64) for n in sizes]
         pointers = list(map(_words, arrays))
         if lib.pe_merge(_words(places), _words(times), len(places), ffi.new("struct pe_order *", pointers)):
             raise MemoryError
@@ -124,7 +124,7 @@ class Decoder:
 
     def gather(self, places: Array) -> Array:
         """The bytes of those records, end to end."""
-        out = np.empty(self.size_of(places), np.uint8)
+        out = allocate(self.size_of(places), np.uint8)
         lib.pe_gather(self._c, _words(places), len(places), ffi.from_buffer(out))
         return out
 
@@ -150,14 +150,14 @@ class Decoder:
         request = ffi.new("struct pe_columns *")
         arrays: dict[str, Array] = {}
         for name, dtype in HEADER_COLUMNS.items():
-            arrays[name] = np.empty(count, dtype)
+            arrays[name] = allocate(count, dtype)
             setattr(request, name, ffi.cast("void *", arrays[name].ctypes.data))
         for name in names:
             spec = COLUMNS[name]
             if name == "time" and times is not None and all(SampleType.TIME in e.attr.sample_type for e in self.events):
                 arrays[name] = times
                 continue
-            arrays[name] = np.empty(count + 1, np.int64) if spec.ragged else np.empty(count, spec.dtype)
+            arrays[name] = allocate(count + 1, np.int64) if spec.ragged else allocate(count, spec.dtype)
             table = request.offsets if spec.ragged else request.scalars
             table[_number(name)] = ffi.cast("void *", arrays[name].ctypes.data)
 
@@ -166,7 +166,7 @@ class Decoder:
         if request.overlong:
             warn(f"{request.overlong:,} samples are longer than their event's fields explain; the values may be wrong")
 
-        ragged = {n: Ragged(arrays[n], np.empty(arrays[n][-1], self._item_type(n))) for n in names if COLUMNS[n].ragged}
+        ragged = {n: Ragged(arrays[n], allocate(arrays[n][-1], self._item_type(n))) for n in names if COLUMNS[n].ragged}
         if ragged:
             values = ffi.new("char *[]", lib.PE_N_RAGGED)
             for name, column in ragged.items():
@@ -179,7 +179,7 @@ class Decoder:
     def patched(self, places: Array, columns: dict[str, Array]) -> "Decoder":
         """A decoder over a copy of the bytes, in which those scalar fields have new values wherever they exist."""
         data = self.data.copy()
-        offsets = np.empty(len(places), np.uint64)
+        offsets = allocate(len(places), np.uint64)
         for name, values in columns.items():
             if lib.pe_find_scalar(self._c, _words(places), len(places), _number(name), _words(offsets)):
                 raise FormatError("a sample is too short for the fields of its event")

@@ -143,6 +143,20 @@ def test_the_descriptor_limit_at_every_step(kind):
     assert system.in_child(limited) >= 2
 
 
+def test_the_usual_soft_limit_is_raised_only_when_it_is_in_the_way():
+    def limits():
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
+        for count in 10, 1100:
+            Counters([perfev.parse_event("faults").named(f"copy {n}") for n in range(count)]).close()
+            yield resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if hard < 2048:
+        pytest.skip("needs a hard limit of 2,048 descriptors")
+    assert system.in_child(lambda: list(limits())) == [1024, hard]
+
+
 @ORDINARY_USER
 def test_the_locked_memory_budget():
     def limited():
