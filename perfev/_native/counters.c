@@ -220,6 +220,9 @@ static void write_rows(const struct pe_counters *counters, void *out) {
             rows[term->row][RUNNING] += ours(cell, RUNNING);
         }
     }
+    /* With a part missing, the sum of the others must not pass for the whole. */
+    for (const struct pe_term *term = counters->terms; term < counters->terms + counters->n_terms; term++)
+        if (counters->cells[term->cell].failed) rows[term->row][RAW] = rows[term->row][RUNNING] = 0;
 }
 
 static int read_as(struct pe_counters *counters, void (*write_out)(const struct pe_counters *, void *), void *out) {

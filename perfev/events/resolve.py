@@ -68,7 +68,10 @@ def _items(event: EventLike | Iterable[EventLike], host: Host) -> list[Event | G
     if isinstance(event, Event | Group):
         return [event]
     if isinstance(event, Attr):
-        return [_from_attr(generic.name_of(event), event, host)]
+        # The big cores of a hybrid CPU have the type RAW as their own, and their codes are not the small cores'.
+        own = [terms.on_pmu(event, pmu) for pmu in host.core_pmus if pmu.type == event.type == EventType.RAW]
+        name = generic.name_of(event)
+        return [Event(name, tuple(own)) if own else _from_attr(name, event, host)]
     if isinstance(event, list | tuple):
         return [item for each in event for item in _items(each, host)]
     return parse_events(event, host)  # type: ignore[arg-type]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from perfev._text import did_you_mean
-from perfev.abi.attr import Attr, is_software
+from perfev.abi.attr import Attr, is_clock, is_software
 from perfev.abi.enums import EventType, ReadFormat, SampleType, Software, sample_type_from
 from perfev.abi.event import Encoding, Event, Group
 from perfev.abi.registers import register_mask
@@ -24,6 +24,7 @@ _S = SampleType
 DEFAULT_FIELDS = _S.IP | _S.TID | _S.TIME | _S.CPU | _S.PERIOD
 DEFAULT_FREQUENCY = 4000
 DEFAULT_PRECISE_PERIOD = 100_003  # a prime, so that it does not fall in step with a loop
+LEAST_CLOCK_PERIOD = 10_000  # the kernel waits this long anyway, and would still stamp samples with the shorter one
 DEFAULT_STACK_SIZE = 8192
 MAX_STACK_SIZE = 65528
 CLOCKS = {
@@ -98,6 +99,8 @@ class _Policy:
 
     def _attr(self, encoding: Encoding, in_group: bool, is_silent: bool) -> Attr:
         attr = encoding.attr if is_silent else self._with_rate(encoding)
+        if is_clock(attr) and not attr.freq and 0 < attr.sample_period < LEAST_CLOCK_PERIOD:
+            attr = attr.replace(sample_period=LEAST_CLOCK_PERIOD)
         fields = self._sample_type(encoding, attr)
         changes: dict[str, int] = {
             "sample_type": fields,

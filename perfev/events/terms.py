@@ -2,11 +2,12 @@
 
 import fnmatch
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from perfev._text import did_you_mean
 from perfev.abi.attr import Attr
-from perfev.abi.enums import BranchSampleType, EventType, SampleType
+from perfev.abi.enums import BranchSampleType, EventType, Hardware, SampleType
 from perfev.abi.event import Encoding
 from perfev.errors import EventError
 from perfev.events import generic
@@ -26,6 +27,18 @@ _NUMBER_TERMS = {
     "aux-sample-size": "aux_sample_size",
 }
 COMMON_TERMS = (*_NUMBER_TERMS, "name", "call-graph", "branch-type")
+
+_ARM_NAMES: dict[int, str] = {
+    Hardware.CPU_CYCLES: "cpu_cycles",
+    Hardware.INSTRUCTIONS: "inst_retired",
+    Hardware.CACHE_REFERENCES: "l1d_cache",
+    Hardware.CACHE_MISSES: "l1d_cache_refill",
+    Hardware.BRANCH_INSTRUCTIONS: "pc_write_retired",
+    Hardware.BRANCH_MISSES: "br_mis_pred",
+    Hardware.BUS_CYCLES: "bus_cycles",
+    Hardware.STALLED_CYCLES_FRONTEND: "stall_frontend",
+    Hardware.STALLED_CYCLES_BACKEND: "stall_backend",
+}
 
 
 class NoSuchTerm(EventError):
@@ -75,6 +88,14 @@ def for_core_pmu(attr: Attr, pmu: Pmu, host: Host) -> Attr:
     return attr.replace(config=attr.config | type_of(pmu) << generic.PMU_TYPE_SHIFT)
 
 
+def as_own_event(attr: Attr, pmu: Pmu, host: Host) -> Iterator[Attr]:
+    """A generic event of one Arm core type under that PMU's own code, for kernels that have no other way to say it."""
+    pmu_type, config = divmod(attr.config, 1 << generic.PMU_TYPE_SHIFT)
+    if attr.type == EventType.HARDWARE and pmu_type and (name := _ARM_NAMES.get(config)) in pmu.alias_names:
+        own = encode_terms(pmu, [(str(name), None)], host).encoding.attr
+        yield attr.replace(type=own.type, config=own.config)
+
+
 def named(wanted: str, names: tuple[str, ...]) -> str | None:
     if wanted in names:
         return wanted
@@ -84,6 +105,7 @@ def named(wanted: str, names: tuple[str, ...]) -> str | None:
 
 def encode_terms(pmu: Pmu, terms: Terms, host: Host) -> Encoded:
     values: dict[str, str] = {}
+    own: set[str] = set()  # the terms that the user gave, and not a named event
     common: Terms = []
     base, scale, unit, chosen = None, 1.0, "", None
 
@@ -91,6 +113,7 @@ def encode_terms(pmu: Pmu, terms: Terms, host: Host) -> Encoded:
         term = named(name, (*pmu.term_names, *_WHOLE_FIELDS))
         if term and (override or term not in values):
             values[term] = "1" if value is None else value
+            own.update([term] * override)
         elif not term and key(name) in COMMON_TERMS:
             common.insert(len(common) if override else 0, (name, value))
         elif not term:
@@ -119,19 +142,19 @@ def encode_terms(pmu: Pmu, terms: Terms, host: Host) -> Encoded:
         else:
             add(name, value, override=True)
 
-    attr = _with_values(base or Attr(type=type_of(pmu)), pmu, values)
+    attr = _with_values(base or Attr(type=type_of(pmu)), pmu, values, own)
     if base and attr.config != base.config:
         raise EventError(f"{chosen!r} is a generic event, which the terms of {pmu.name} cannot change; give its code")
     return Encoded(on_pmu(with_common_terms(attr, common), pmu), scale, unit)
 
 
-def _with_values(attr: Attr, pmu: Pmu, values: dict[str, str]) -> Attr:
+def _with_values(attr: Attr, pmu: Pmu, values: dict[str, str], own: set[str]) -> Attr:
     if missing := [name for name, value in values.items() if value == "?"]:
         raise EventError(f"this event of {pmu.name} needs a value for {' and '.join(missing)}: add {missing[0]}=N")
     terms = {name: pmu.term(name) if name in pmu.term_names else _WHOLE_FIELDS[name] for name in values}
     words = {term.field: getattr(attr, term.field) for term in terms.values()}
-    # Terms can overlap, as POWER's do. Whatever their order, the narrower one has the last word.
-    for name, term in sorted(terms.items(), key=lambda item: -len(item[1].bits)):
+    # Terms can overlap, as POWER's do. Whatever their order, the user's own and then the narrower have the last word.
+    for name, term in sorted(terms.items(), key=lambda item: (item[0] in own, -len(item[1].bits))):
         value = number(values[name], f"the term {name}")
         if not 0 <= value < 1 << len(term.bits):
             raise EventError(

@@ -26,7 +26,9 @@ def is_discrete(encoding: Encoding) -> bool:
     return needs_no_counter(encoding) and not is_clock(encoding.attr)
 
 
-def fires_only_in_kernel(encoding: Encoding) -> bool:
+def fires_only_in_kernel(encoding: Encoding, tracepoint: str | None = None) -> bool:
+    if tracepoint and tracepoint.startswith("syscalls:"):  # these fire with the caller's registers
+        return False
     scheduler = Software.CONTEXT_SWITCHES, Software.CPU_MIGRATIONS, Software.CGROUP_SWITCHES
     return is_software(encoding.attr, *scheduler, Software.BPF_OUTPUT) or (
         is_traced(encoding) and encoding.pmu != "uprobe"

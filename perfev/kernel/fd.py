@@ -47,7 +47,8 @@ def perf_event_open(
     if result == errno.EMFILE:  # even importing the diagnosis would take a descriptor
         raise out_of_descriptors(f"open {name_of(attr)}")
     if isinstance(result, int):
-        from perfev.kernel.diagnose import Attempt, explain
+        from perfev.kernel.diagnosis.attempt import Attempt
+        from perfev.kernel.diagnosis.opening import explain
 
         raise explain(Attempt(name_of(attr), attr, pid, cpu, group_fd, flags), result)
     return PerfFd(result, attr)
@@ -214,6 +215,6 @@ class PerfFd:
 
     def _check(self, call: str, result: int, detail: str = "") -> None:
         if result < 0:
-            from perfev.kernel.diagnose_calls import explain_call
+            from perfev.kernel.diagnosis.calls import explain_call
 
             raise explain_call(self.name, call, -result, detail)

@@ -106,6 +106,7 @@ class Capture(Engine):
             for fd in self.rings.aux_fds:
                 fd.enable()
         self.is_running = self.has_started = True
+        self._empty_hardware_buffers()  # what an event that is always on took while stopped now goes nowhere
         self._sample_switches.on.throw()
         self.deployment.begin()
         if self.output:

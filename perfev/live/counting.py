@@ -7,7 +7,7 @@ from typing import Any
 
 from perfev._native import lib
 from perfev.abi.attr import Attr, is_clock
-from perfev.abi.enums import ReadFormat
+from perfev.abi.enums import ReadFormat, SampleType
 from perfev.abi.event import Event, Group
 from perfev.errors import Error
 from perfev.host import Host
@@ -58,7 +58,7 @@ class Counting(Engine):
         self.handle = new_counter_set(sources, terms, len(self.plan.rows))
 
     def failure(self, result: int, call: str) -> Error:
-        from perfev.kernel.diagnose_calls import explain_call
+        from perfev.kernel.diagnosis.calls import explain_call
 
         if result == -errno.EBADF:
             return self.closed_error()
@@ -85,6 +85,7 @@ class Counting(Engine):
 
     def _for_counting(self, member: Member, unit: Unit) -> Attr:
         attr = member.attr.replace(read_format=_TIMES | (ReadFormat.GROUP if len(unit.members) > 1 else 0))
+        attr = attr.replace(sample_type=int(attr.sample_type) & ~int(SampleType.READ))  # :S means nothing here
         if member.event.max_precise:
             attr = attr.replace(precise_ip=0)
         host = self.deployment.host

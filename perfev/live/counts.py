@@ -2,7 +2,6 @@
 
 import enum
 import struct
-from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,8 +11,8 @@ from perfev._text import Tabular, TextTable, did_you_mean, printable
 from perfev.errors import NotCountedError, StateError
 from perfev.live.session import find_name
 
-_WORDS = 3
 _CELL = struct.Struct("3Q")  # raw, enabled and running
+_FAILED = (0, 1, 0)  # how C gives the cell of a pinned event that has lost its counter
 _SHOWN = 60
 
 
@@ -85,7 +84,8 @@ class Count:
         if self._value is None:
             raise NotCountedError(
                 f"{self.name} was enabled but never got a counter: others had them all, its group needs more than "
-                "are free (the NMI watchdog takes one), or the task never ran on a CPU that has its PMU"
+                "are free (the NMI watchdog takes one), it is pinned and lost one somewhere, or the task never ran "
+                "on a CPU that has its PMU"
             )
         return self._value
 
@@ -128,10 +128,12 @@ class Count:
 def _count(name: str, row: Row, cells: bytes) -> Count:
     raw = enabled = running = unseen_time = 0
     estimate: int | float = 0
+    has_failed = False
     for part in row.parts:
         part_raw = part_running = 0
         for cell in part.cells:
-            cell_raw, part_enabled, cell_running = _CELL.unpack_from(cells, _CELL.size * cell)
+            cell_raw, part_enabled, cell_running = words = _CELL.unpack_from(cells, _CELL.size * cell)
+            has_failed = has_failed or words == _FAILED
             part_raw, part_running = part_raw + cell_raw, part_running + cell_running
         if cell != part.clock_cell:
             part_enabled = _CELL.unpack_from(cells, _CELL.size * part.clock_cell)[1]
@@ -143,7 +145,7 @@ def _count(name: str, row: Row, cells: bytes) -> Count:
         else:
             unseen_time += part_enabled
     value = None
-    if unseen_time < enabled or not unseen_time:
+    if not has_failed and (unseen_time < enabled or not unseen_time):
         # A thread or CPU that never got a counter is taken to be like the others, not to be 0.
         is_extrapolated = unseen_time and any(part.can_multiplex for part in row.parts)
         value = estimate * enabled / (enabled - unseen_time) if is_extrapolated else estimate
@@ -189,10 +191,14 @@ class Counts(Tabular, Mapping[str, Count]):
             return NotImplemented
         if self._plan != earlier._plan:
             raise StateError("only readings of the same Counters can be subtracted; subtract the values instead")
-        differences = [a - b for a, b in zip(array("Q", self._cells), array("Q", earlier._cells), strict=True)]
-        if min(differences[::_WORDS], default=0) < 0:
-            raise StateError("a count went down: subtract the earlier reading from the later, with no reset() between")
-        return Counts._of(self._plan, array("Q", (max(difference, 0) for difference in differences)).tobytes())
+        cells = []
+        for now, then in zip(_CELL.iter_unpack(self._cells), _CELL.iter_unpack(earlier._cells), strict=True):
+            if now[0] < then[0] and now != _FAILED:
+                raise StateError(
+                    "a count went down: subtract the earlier reading from the later, with no reset() between"
+                )
+            cells.append(_FAILED if _FAILED in (now, then) else [max(a - b, 0) for a, b in zip(now, then, strict=True)])
+        return Counts._of(self._plan, b"".join(_CELL.pack(*cell) for cell in cells))
 
     def by_cpu(self) -> "dict[int, Counts]":
         """For ``Cpus`` and ``Cgroup``. A shared event is under the CPU that reads it."""

@@ -11,7 +11,7 @@ from perfev.abi.enums import OpenFlag, ReadFormat
 from perfev.errors import AccessError, TargetError, warn
 from perfev.host import Host, files, tasks
 from perfev.kernel.syscall import DUMMY
-from perfev.live import threads
+from perfev.live.attach import attach
 from perfev.live.opener import Opened, Opener, Site, can_remove_on_exec, dummy_unit
 from perfev.live.shared import cpus_to_open
 from perfev.live.units import Unit
@@ -205,9 +205,7 @@ class Deployment:
             return opened
 
         opened, problem = (
-            threads.attach(site.pid, open_on)
-            if isinstance(target, Process) and plan
-            else (open_on(site.pid, False), None)
+            attach(site.pid, open_on) if isinstance(target, Process) and plan else (open_on(site.pid, False), None)
         )
         self.opened += [each for each in opened if each.unit not in clocks]
         self._probe_watch = [each for each in opened if each.unit in clocks]

@@ -1,16 +1,20 @@
 """Spawning a Command so that its events are in place before its exec."""
 
+import contextlib
 import errno
 import marshal
 import os
 import queue
+import shutil
 import socket
+import stat
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from perfev.errors import AccessError, CommandNotFoundError, StateError, SystemCallError, TargetError
+from perfev.errors import AccessError, CommandNotFoundError, ResourceError, StateError, SystemCallError, TargetError
+from perfev.host.files import read_int
 from perfev.targets import Command
 
 # Waits for the word, undoes what Python did to the process, and becomes the command.
@@ -30,6 +34,39 @@ if request:
         os.write(gate, b"%d" % error.errno)
 """
 
+_FAILURES: dict[int, type[SystemCallError]] = {
+    errno.ENOENT: CommandNotFoundError,
+    errno.ESRCH: TargetError,
+    errno.EACCES: AccessError,
+    errno.EMFILE: ResourceError,
+    errno.EAGAIN: ResourceError,
+}
+
+
+def _check_measurable(command: Command) -> None:
+    """An exec that gains privilege, or of a file that cannot be read, ends every event: it would count 0."""
+    name, search_path = command.argv[0], os.pathsep.join(os.get_exec_path(command.env))
+    path = os.path.join(command.cwd or "", name) if "/" in name else shutil.which(name, path=search_path)
+    if not (path and os.path.isfile(path) and os.access(path, os.X_OK)) or read_int("/proc/sys/fs/suid_dumpable") == 1:
+        return
+    status, gains = os.stat(path), not os.statvfs(path).f_flag & os.ST_NOSUID
+    try:
+        has_capabilities = "security.capability" in os.listxattr(path)
+    except OSError:
+        has_capabilities = False
+    reasons = {
+        "cannot be read by this user": not os.access(path, os.R_OK, effective_ids=True),
+        "is set-user-ID": gains and status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid(),
+        "is set-group-ID": gains and status.st_mode & stat.S_ISGID and status.st_gid != os.getegid(),
+        "has file capabilities": gains and has_capabilities and os.geteuid() != 0,
+    }
+    for reason in filter(reasons.get, reasons):
+        raise AccessError(
+            errno.EACCES,
+            f"cannot measure {path}: it {reason}, so the kernel would remove its events at the exec. "
+            "Measure a plain copy of it, or as root use a Cgroup target",
+        )
+
 
 class Launcher:
     """Events are opened on the task ``tid``, to be enabled by an exec. :meth:`close` kills and reaps."""
@@ -45,21 +82,25 @@ class Launcher:
 
     def prepare(self) -> None:
         """Make the task ``tid``."""
-        raise NotImplementedError
+        _check_measurable(self.command)
+        with self._explaining_failure():
+            self._prepare()
 
     def spawn(self) -> None:
         """Run the command, unless that was done."""
         if self._is_spent:
             return
         self._is_spent = True
-        try:
+        with self._explaining_failure():
             self._spawn()
-        except OSError as error:
-            kind = {errno.ENOENT: CommandNotFoundError, errno.EACCES: AccessError}.get(
-                error.errno or 0, SystemCallError
-            )
-            raise kind(error.errno, f"cannot run {self.command.argv[0]}: {error.strerror}", error.filename) from None
         self.command.process = self.process
+
+    def finish(self) -> None:
+        """Wait for the command, which first sees the end of its input if that is a pipe of ours."""
+        if self.process and self.process.stdin:
+            with contextlib.suppress(BrokenPipeError):
+                self.process.stdin.close()
+        self.wait()
 
     @property
     def is_running(self) -> bool:
@@ -83,8 +124,22 @@ class Launcher:
             self.process.kill()
             self.process.wait()
 
+    def _prepare(self) -> None:
+        raise NotImplementedError
+
     def _spawn(self) -> None:
         raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        command = self.command
+        try:
+            yield
+        except OSError as error:
+            kind = _FAILURES.get(error.errno or 0, SystemCallError)
+            is_about_cwd = command.cwd is not None and error.filename == command.cwd
+            where = f" in {os.fspath(command.cwd or '')}" if is_about_cwd else ""
+            raise kind(error.errno, f"cannot run {command.argv[0]}{where}: {error.strerror}", error.filename) from None
 
     def _popen(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> "subprocess.Popen[bytes]":
         """As under perf, the command gets every inheritable descriptor: `<(...)` and make's job server need theirs."""
@@ -114,7 +169,7 @@ class ThreadLauncher(Launcher):
         self._failure: BaseException | None = None
         self._thread = threading.Thread(target=self._run, name="perfev-spawn", daemon=True)
 
-    def prepare(self) -> None:
+    def _prepare(self) -> None:
         self._thread.start()
         assert self._thread.native_id
         self.tid = self._thread.native_id
@@ -152,7 +207,7 @@ class GateLauncher(Launcher):
         super().__init__(command)
         self._gate: socket.socket | None = None
 
-    def prepare(self) -> None:
+    def _prepare(self) -> None:
         self._gate, theirs = socket.socketpair()
         with theirs:
             argv = [sys.executable, "-I", "-S", "-c", _GATE_PROGRAM, str(theirs.fileno())]

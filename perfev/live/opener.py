@@ -12,6 +12,7 @@ from perfev.abi.enums import OpenFlag, ReadFormat, SampleType
 from perfev.abi.event import Encoding, Event
 from perfev.errors import TargetError
 from perfev.events import traits
+from perfev.events.terms import as_own_event
 from perfev.host import Host
 from perfev.host.files import out_of_descriptors
 from perfev.kernel.fd import PerfFd
@@ -109,7 +110,8 @@ class Opener:
                 raise GroupTorn
             lesser = None if member in self._settled else next(self._fallbacks(member, result), None)
             if lesser is None:
-                from perfev.kernel.diagnose import Attempt, explain
+                from perfev.kernel.diagnosis.attempt import Attempt
+                from perfev.kernel.diagnosis.opening import explain
 
                 event = member.event
                 where = site.pid, site.cpu, leader, site.flags
@@ -117,8 +119,7 @@ class Opener:
             member.attr = lesser
             del self._attrs[cache_key]
 
-    @staticmethod
-    def _fallbacks(member: Member, code: int) -> Iterator[Attr]:
+    def _fallbacks(self, member: Member, code: int) -> Iterator[Attr]:
         attr = member.attr
         if code in (errno.EACCES, errno.EPERM):
             has_callchain = SampleType.CALLCHAIN in attr.sample_type
@@ -131,6 +132,8 @@ class Opener:
                 yield attr.replace(read_format=attr.read_format ^ ReadFormat.LOST)
             if attr.build_id and not kernel_has(DUMMY.replace(build_id=True)):
                 yield attr.replace(build_id=False)
+        if code == errno.ENOENT and (pmu := self._host.pmus.get(member.encoding.pmu or "")):
+            yield from as_own_event(attr, pmu, self._host)
         # Without precision, a memory event would go on sampling, but with no address, source or latency.
         is_memory_event = SampleType.DATA_SRC in attr.sample_type and attr.sample_type & _WEIGHTS
         can_step_down = member.event.max_precise and attr.precise_ip > bool(is_memory_event)
@@ -147,7 +150,9 @@ def _means_something_in_user_mode(member: Member) -> bool:
     attr, encoding = member.attr, member.encoding
     chose_modes = attr.exclude_user or attr.exclude_hv
     has_one_mode = (
-        traits.fires_only_in_kernel(encoding) or traits.takes_no_exclusions(encoding) or traits.is_probe(encoding)
+        traits.fires_only_in_kernel(encoding, member.event.tracepoint)
+        or traits.takes_no_exclusions(encoding)
+        or traits.is_probe(encoding)
     )
     return not (chose_modes or has_one_mode or SampleType.PHYS_ADDR in attr.sample_type)
 

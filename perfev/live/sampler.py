@@ -70,8 +70,9 @@ class Sampler(Session):
         aux_size: int | None = None,
     ) -> None:
         check_target(target)
-        for name, size in ("ring_size", ring_size), ("max_bytes", max_bytes), ("aux_size", aux_size):
-            if size is not None and not (hasattr(size, "__index__") and 0 < size < 1 << 63):
+        given = {name: size for name, size in [("ring_size", ring_size), ("aux_size", aux_size)] if size is not None}
+        for name, size in (given | {"max_bytes": max_bytes}).items():
+            if not (hasattr(size, "__index__") and 0 < size < 1 << 63):
                 raise EventError(f"{name} is a number of bytes from 1 up, not {size!r}")
         if overwrite and output is not None:
             raise EventError(

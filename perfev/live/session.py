@@ -146,7 +146,7 @@ class Session:
         """
         found = self._descriptors(name)
         by_cpu = {each.site.cpu: fd.fileno() for each, fd in found}
-        if -1 in by_cpu:
+        if found[0][0].site.origin is not None:
             raise EventError(f"{name} follows a task, not a CPU; use the Cpus target")
         if len(by_cpu) < len(found):
             raise EventError(f"{name} is on several PMUs for each CPU; name one, such as {found[0][0].unit.pmu.pmu}")
@@ -183,7 +183,7 @@ class Session:
         engine = self._engine
         try:
             if kind is None and engine.deployment.launcher and not engine.is_closed:
-                engine.deployment.launcher.wait()
+                engine.deployment.launcher.finish()
         finally:
             self.close()
 

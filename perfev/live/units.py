@@ -92,5 +92,5 @@ def _check_rules(event: Event, encoding: Encoding, target: Target, sampling: boo
         if is_broken:
             code = errno.ENOENT if pmu == "trace_imc" and not sampling else errno.EINVAL
             raise UnsupportedError(code, f"cannot open {event.name}: {rule}")
-    if attr.exclude_kernel and traits.fires_only_in_kernel(encoding):
+    if attr.exclude_kernel and traits.fires_only_in_kernel(encoding, event.tracepoint):
         warn(f"{event.name} fires only in the kernel, so with the kernel excluded it is likely to read 0")

@@ -36,6 +36,7 @@ def completed(tmp_path, name):
         ("broadwell-ep", "cpu/ldlat=28,mem-loads/", (4, 0x1CD, 28)),
         ("broadwell-ep", "CPU/Event=Mem_Loads/", (4, 0x1CD, 3)),
         ("broadwell-ep", "mem-loads/ldlat=9/", (4, 0x1CD, 9)),
+        ("broadwell-ep", "cpu/mem-loads,config1=50,config=0x2cd/", (4, 0x2CD, 50)),
         ("broadwell-ep", "cycles-ct", (4, 0x30000003C, 0)),
         ("broadwell-ep", "cpu/event=0x3c,inv,cmask=2/", (4, 0x280003C, 0)),
         ("broadwell-ep", "cpu/r1a8,edge/", (4, 0x401A8, 0)),

@@ -8,7 +8,8 @@ import pytest
 
 import perfev
 from perfev import AccessError, Attr, Counters, ResourceError, Sampler, SampleType, TargetError, UnsupportedError
-from perfev.kernel.diagnose import Attempt, explain
+from perfev.kernel.diagnosis.attempt import Attempt
+from perfev.kernel.diagnosis.opening import explain
 from perfev.kernel.syscall import DUMMY
 
 from support import needs, system, workload

@@ -1,6 +1,7 @@
 import concurrent.futures
 import os
 import pickle
+import shutil
 import subprocess
 import threading
 import time
@@ -156,6 +157,30 @@ def test_commands_that_cannot_run():
         Command("ls -l")
 
 
+def test_a_command_sees_the_end_of_a_piped_input():
+    command = Command(["cat"], stdin=subprocess.PIPE)
+    with Counters("task-clock", target=command):
+        pass
+    assert command.returncode == 0
+
+
+def test_a_missing_working_directory_is_named():
+    with pytest.raises(perfev.CommandNotFoundError, match="true in /no/where"):
+        with Counters("task-clock", target=Command(["true"], cwd="/no/where")):
+            pass
+
+
+@needs("root")
+def test_a_command_whose_exec_would_end_its_events_is_refused(tmp_path):
+    if os.statvfs(tmp_path).f_flag & os.ST_NOSUID:
+        pytest.skip("needs a temporary folder that honours set-user-ID")
+    program = shutil.copy(shutil.which("true"), tmp_path)
+    os.chown(program, 65534, -1)
+    os.chmod(program, 0o4755)
+    with system.no_leaks(), pytest.raises(perfev.AccessError, match="is set-user-ID"):
+        Counters("task-clock", target=Command(["true"], env={"PATH": str(tmp_path)}))
+
+
 def test_another_process():
     code = "print(flush=True); input()\n" + workload.toucher(2000)[-1]
     with subprocess.Popen(
@@ -193,7 +218,7 @@ def test_a_task_has_no_breakdown_by_cpu():
 @OWN_TARGETS
 def test_groups_lists_events_and_attrs(target):
     events = (
-        "{minor-faults, task-clock},Page_Faults ",
+        "{minor-faults, task-clock}:S,Page_Faults ",
         perfev.parse_event("faults").named("mine"),
         perfev.Attr(type=1, config=6),
     )

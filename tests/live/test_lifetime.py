@@ -12,7 +12,7 @@ import pytest
 
 import perfev
 from perfev import Command, Counters, Process, Sampler, StateError, Thread
-from perfev.live import threads
+from perfev.live import attach
 
 from support import needs, system, workload
 from support.workload import Pages
@@ -155,10 +155,10 @@ print(command.pid, len(bytearray(b"x" * (1 << 22))))
 
 @needs("root", "tracefs", "workload")
 @pytest.mark.parametrize("pause_us", [20_000, 1000, 100])
-@pytest.mark.parametrize("plain_attempts", [threads.PLAIN_ATTEMPTS, 0])
+@pytest.mark.parametrize("plain_attempts", [attach.PLAIN_ATTEMPTS, 0])
 @pytest.mark.native
 def test_threads_that_come_and_go_are_each_counted_once(pause_us, plain_attempts, monkeypatch):
-    monkeypatch.setattr(threads, "PLAIN_ATTEMPTS", plain_attempts)
+    monkeypatch.setattr(attach, "PLAIN_ATTEMPTS", plain_attempts)
     library = workload.library()
     for _ in range(5):
         library.relay_start(6, pause_us, 1000)
@@ -172,8 +172,8 @@ def test_threads_that_come_and_go_are_each_counted_once(pause_us, plain_attempts
 
 
 def test_an_attachment_that_cannot_be_made_exact_says_so(monkeypatch):
-    monkeypatch.setattr(threads, "PLAIN_ATTEMPTS", 0)
-    monkeypatch.setattr(threads, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(attach, "PLAIN_ATTEMPTS", 0)
+    monkeypatch.setattr(attach, "PATIENCE_SECONDS", 0)
     with (
         system.no_leaks(),
         pytest.warns(perfev.PerfevWarning, match="may be missed"),

@@ -272,8 +272,8 @@ def test_default_rates_and_fields():
     assert rates == [(False, 1), (True, min(4000, perfev.Host().max_sample_rate)), (False, 12345), (False, 100_003)]
     assert {"ip", "pid", "tid", "time", "cpu", "period"} <= set(sampler.recording.samples.columns)
     assert not any(attr.wakeup_events or attr.use_clockid for attr in sampler.attrs)
-    with Sampler("minor-faults/period=7/", "major-faults", period=9) as sampler:
-        assert [attr.sample_period for attr in sampler.attrs] == [7, 9]
+    with Sampler("minor-faults/period=7/", "major-faults", "cpu-clock", period=9) as sampler:
+        assert [attr.sample_period for attr in sampler.attrs] == [7, 9, 10_000]
 
 
 @pytest.mark.parametrize(
@@ -286,6 +286,7 @@ def test_default_rates_and_fields():
         ({"track": ["swich"]}, "Did you mean 'switch'"),
         ({"clock": "monotonik"}, "Did you mean 'monotonic'"),
         ({"ring_size": 0}, "ring_size"),
+        ({"max_bytes": None}, "max_bytes"),
         ({"stack_size": 1 << 16}, "stack_size"),
         ({"overwrite": True, "output": "x"}, "drains nothing"),
     ],

@@ -10,7 +10,9 @@ import pytest
 import perfev
 from perfev import Counters, Cpus, Sampler, Thread, UnsupportedError
 from perfev.abi.event import Encoding
-from perfev.kernel.diagnose import Attempt, explain
+from perfev.events.resolve import resolve_all
+from perfev.kernel.diagnosis.attempt import Attempt
+from perfev.kernel.diagnosis.opening import explain
 from perfev.live import opener
 from perfev.live.counts import Counts, Part, Plan, Row, Scope
 from perfev.live.shared import cpus_to_open, representatives
@@ -271,6 +273,21 @@ def test_each_core_type_is_sampled_on_its_own_cpus(hybrid):
         Counters("cpu_atom/instructions/", target=Cpus([0]), host=hybrid)
 
 
+def test_an_attr_for_the_big_cores_stays_on_them(hybrid):
+    (group,) = resolve_all([perfev.Attr(type=4, config=0x1CD)], hybrid)
+    assert [encoding.pmu for encoding in group.events[0].encodings] == ["cpu_core"]
+
+
+@needs("no_hardware_pmu")
+def test_arm_core_types_fall_back_to_their_own_codes(tmp_path):
+    """This kernel refuses the generic form, as an old one does on Arm."""
+    machine = MadeUpMachine(tmp_path)
+    for name in "armv8_cortex_a55", "armv8_cortex_a76":
+        machine.pmu(name, SOFTWARE_TYPE, cpus="0", format=FORMAT, events={"inst_retired": "event=5"})
+    with Counters("instructions:u", host=machine.host) as counters:
+        assert [(attr.type, attr.config, attr.exclude_kernel) for attr in counters.attrs] == [(1, 5, True)] * 2
+
+
 def count_of(*cells, can_multiplex=True):
     parts = tuple(Part((n,), n, can_multiplex, None, n, None) for n in range(len(cells)))
     plan = Plan({"it": Row(parts, 1.0, "", False, Scope.CPU)}, b"")
@@ -283,6 +300,9 @@ def test_the_arithmetic_of_multiplexing():
     assert count_of((100, 10, 10), (0, 10, 0))["it"].value == 200
     assert count_of((100, 10, 5), can_multiplex=False)["it"].value == 100
     assert (count_of((0, 0, 0))["it"].value, count_of((5, 10, 11))["it"].coverage) == (0, 1)
+    failed_on_one_cpu = count_of((100, 10, 10), (0, 1, 0))
+    assert not failed_on_one_cpu["it"].counted
+    assert not (failed_on_one_cpu - count_of((5, 1, 1), (5, 1, 1)))["it"].counted
     never = count_of((0, 10, 0))
     with pytest.raises(perfev.NotCountedError, match="never got a counter"):
         _ = never["it"].value

@@ -127,6 +127,15 @@ def test_an_ordinary_user_is_told_about_tracefs():
         system.in_child(parse)
 
 
+@TRACING
+@needs("paranoid_2")
+def test_only_system_call_tracepoints_fall_back_to_user_mode():
+    calls, switches = perfev.tracepoint(GETPPID), perfev.tracepoint("sched:sched_switch")
+    assert system.unprivileged(lambda: values(calls, work=getppids(30))) == [30]
+    with pytest.raises(perfev.AccessError, match="only in the kernel"):
+        system.unprivileged(lambda: Counters(switches))
+
+
 @PROBING
 def test_uprobes_by_name_and_offset_and_on_return():
     path, call = workload.library_path(), workload.library().call_probed

@@ -1,0 +1,1 @@
+"""From an errno to its cause on this machine, and the remedy."""
