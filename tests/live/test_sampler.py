@@ -29,7 +29,7 @@ from perfev import (
 )
 from perfev.live import opener
 
-from support import encoding, needs, requirements, system, workload
+from support import encoding, needs, requirements, seeds, system, workload
 from support.workload import HUGE_PAGE, PAGE, SLACK, Pages
 
 pytestmark = needs("perf_event")
@@ -108,7 +108,7 @@ def test_without_format_lost_the_loss_is_a_lower_bound(monkeypatch):
 
     for name in "open_descriptor", "errno_of":
         monkeypatch.setattr(opener, name, as_an_old_kernel(getattr(opener, name)))
-    with Sampler("minor-faults", target=Thread(), ring_size=1) as sampler:
+    with Sampler("minor-faults", target=Thread()) as sampler:
         sampler._engine.rings.placed[0].ring.fd.pause_output()
         Pages(500).touch()
         sampler._engine.rings.placed[0].ring.fd.pause_output(False)
@@ -197,7 +197,7 @@ def test_switch_records():
     assert [switch.out for switch in switches] == [True, False] * (len(switches) // 2)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", seeds(25))
 def test_random_fields_decode_exactly(seed):
     """A byte left over or missing in any record would warn or raise."""
     rng = random.Random(seed)
@@ -377,6 +377,7 @@ def test_batches_give_everything_once():
 
 
 @needs("format_lost", "two_cpus")  # on one CPU the drain thread would keep up
+@pytest.mark.slow
 def test_the_losses_of_batches_add_up():
     with Sampler(
         "minor-faults", target=Command(workload.toucher(20_000 * 4096 // PAGE)), ring_size=1, stack_size=1024
@@ -480,6 +481,7 @@ def test_one_drain_thread_serves_all_and_none_samples_it():
     assert perfev.drain_tid() is None
 
 
+@pytest.mark.slow
 def test_numpy_waits_until_columns_are_wanted():
     code = """
 import sys, os, threading

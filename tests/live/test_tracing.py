@@ -339,6 +339,7 @@ def test_the_cgroup_field_resolves_to_a_path(cgroup):
 
 @PROBING
 @needs("cgroups")
+@pytest.mark.slow
 def test_a_probe_on_a_cgroup_follows_every_task(cgroup):
     assert values(
         perfev.uprobe("libc.so.6", "getppid"),

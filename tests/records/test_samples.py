@@ -8,7 +8,7 @@ import pytest
 import perfev
 from perfev import Attr, BranchSampleType, FormatError, PerfevWarning, SampleType
 
-from support import encoding
+from support import encoding, seeds
 from support.encoding import RandomSample, decoded, record, values_of, words
 
 S = SampleType
@@ -16,7 +16,7 @@ ORDERS = pytest.mark.parametrize("order", ["little", "big"])
 
 
 @ORDERS
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", seeds(40))
 def test_random_layouts(seed, order):
     rng = random.Random(seed)
     attr = encoding.random_attr(rng)
@@ -27,7 +27,7 @@ def test_random_layouts(seed, order):
 
 
 @ORDERS
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", seeds(6, emulated=1))
 def test_several_events_are_merged_by_time_and_ties_keep_their_order(seed, order):
     attrs, records, expected = encoding.random_recording(seed, order)
     samples = decoded(attrs, records, order).samples

@@ -10,3 +10,8 @@ ROOT = Path(__file__).parents[2]
 CORPUS = Path(os.environ.get("PERFEV_CORPUS", ROOT.parent / "shared" / "corpus"))
 
 needs = pytest.mark.needs
+
+
+def seeds(count, *, emulated=5):
+    """Parameters of which only the first few also run under emulation."""
+    return [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= emulated)) for seed in range(count)]
