@@ -100,6 +100,7 @@ static inline int locate_variant(const struct pe_layout *layout, struct walk wal
     if (type & SAMPLE_BRANCH_STACK) locate_branches(&walk, fields, layout->branch_sample_type, variant);
     if (type & SAMPLE_REGS_USER)
         locate_registers(&walk, fields, layout->regs_user, PE_REGS_USER_ABI, PE_REGS_USER, PE_SIMD_USER);
+    if (type & SAMPLE_HIPERF_SERVER_PIDS) pass(&walk, next_value(&walk), 8);
     if (type & SAMPLE_STACK_USER) locate_stack(&walk, fields);
     if (type & (SAMPLE_WEIGHT | SAMPLE_WEIGHT_STRUCT)) scalar[PE_WEIGHT] = word(&walk);
     if (type & SAMPLE_WEIGHT_STRUCT) scalar[PE_WEIGHT2] = scalar[PE_WEIGHT3] = scalar[PE_WEIGHT];

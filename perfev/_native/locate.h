@@ -13,7 +13,8 @@ struct fields {
 /* Whether every sample of this layout has its fields in the same places. */
 static inline int is_fixed(const struct pe_layout *layout) {
     return !(layout->sample_type & (SAMPLE_READ | SAMPLE_CALLCHAIN | SAMPLE_RAW | SAMPLE_BRANCH_STACK |
-                                    SAMPLE_REGS_USER | SAMPLE_STACK_USER | SAMPLE_REGS_INTR | SAMPLE_AUX));
+                                    SAMPLE_REGS_USER | SAMPLE_STACK_USER | SAMPLE_REGS_INTR | SAMPLE_AUX |
+                                    SAMPLE_HIPERF_SERVER_PIDS));
 }
 
 /* Returns 0 if the fields do not fit in the record. */

@@ -72,6 +72,8 @@ enum {
     SAMPLE_KNOWN = (1 << 25) - 1,
 };
 
+#define SAMPLE_HIPERF_SERVER_PIDS (UINT64_C(1) << 31) /* not the kernel's: OpenHarmony adds it */
+
 enum { FORMAT_ENABLED = 1, FORMAT_RUNNING = 2, FORMAT_ID = 4, FORMAT_GROUP = 8, FORMAT_LOST = 16 };
 enum { BRANCH_HW_INDEX = 1 << 17, BRANCH_COUNTERS = 1 << 19 };
 enum { MISC_CPUMODE_MASK = 7, MISC_EXACT_IP = 1 << 14 };

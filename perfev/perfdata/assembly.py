@@ -6,7 +6,7 @@ import numpy as np
 
 from perfev.abi.enums import ReadFormat, RecordType
 from perfev.perfdata.description import DESCRIBING_RECORDS, UPDATE_NAME, Description
-from perfev.records import Lost, LostSamples
+from perfev.records import LostSamples
 from perfev.records.arrays import Array
 from perfev.records.decoder import Decoder, Index, events_of, offsets_of
 from perfev.records.event import Loss
@@ -33,13 +33,16 @@ class Assembler:
         updates = np.flatnonzero(types == RecordType.EVENT_UPDATE)
         keep[updates[decoder.peek(offsets_of(places[updates]) + 8, "u8") == UPDATE_NAME]] = False
         keep[self._take_totals(decoder, index, np.flatnonzero(types == RecordType.LOST_SAMPLES))] = False
-        self._announced += sum(r.lost for r in decoder.parse(places[types == RecordType.LOST]) if isinstance(r, Lost))
+        self._announced += decoder.announced_lost(places)
         index = Index(index.sample_places, places[keep], index.other_ranks[keep])
         return Recording(decoder, index, description.metadata, self._loss(is_last), only=self._only, times=times)
 
     def _take_totals(self, decoder: Decoder, index: Index, rows: Array) -> list[int]:
         """perf ends a file with each event's PERF_FORMAT_LOST total, as LOST_SAMPLES records that have no time."""
         taken = []
+        # There is at most one for each descriptor, and they sort to one end or the other.
+        most = sum(len(event.ids) + 1 for event in decoder.events)
+        rows = np.union1d(rows[:most], rows[-most:])
         places = index.other_places[rows]
         for row, number, record in zip(rows.tolist(), events_of(places).tolist(), decoder.parse(places), strict=True):
             if not isinstance(record, LostSamples) or record.misc & BY_BPF_FILTER or number >= len(decoder.events):

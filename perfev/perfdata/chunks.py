@@ -75,6 +75,7 @@ class ChunkReader:
     def _pieces(self, walk: Decoder, offsets: Array, end: int) -> Iterator[Array | bytes]:
         types = walk.peek(offsets, "u4")
         handled = np.isin(types, _HANDLED)
+        self._budget.charge_records(int(handled.sum()))
         given = 0
         for offset, record_type in zip(offsets[handled].tolist(), types[handled].tolist(), strict=True):
             record = walk.record_at(offset)

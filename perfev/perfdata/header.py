@@ -85,7 +85,8 @@ class FileHeader:
     def _feature_numbers(self) -> list[int]:
         # The bitmap is an array of longs. A 32-bit big-endian writer has the lowest features in its first four bytes.
         byteorder, bitmap = self._description.byteorder, self._bitmap
-        width = 4 if byteorder == "big" and bitmap[3] & 0x0E and not bitmap[7] & 0x0E else 8
+        first, second = (int.from_bytes(bitmap[at : at + 4], "big").bit_count() for at in (0, 4))
+        width = 4 if byteorder == "big" and first > second else 8
         bits = sum(int.from_bytes(bitmap[at : at + width], byteorder) << 8 * at for at in range(0, 32, width))
         return [number for number in range(256) if bits >> number & 1]
 

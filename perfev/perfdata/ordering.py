@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from perfev.abi.enums import RecordType
+from perfev.errors import warn
 from perfev.perfdata.chunks import Chunk
 from perfev.perfdata.datafile import DataFile
 from perfev.records.arrays import Array
@@ -25,7 +26,12 @@ class _Waiting:
         self.decoder = decoder
         self.places = index.merged()
         self.times = np.insert(sample_times, index.other_ranks, other_times)
+        self.first_sample_time = int(sample_times[0]) if len(sample_times) else 0
         self.round_times = other_times[decoder.types(index.other_places) == RecordType.FINISHED_ROUND].tolist()
+
+    def last_time_until(self, limit: int) -> int:
+        count = np.searchsorted(self.times, np.uint64(limit), side="right")
+        return int(self.times[count - 1]) if count else 0
 
     def take_until(self, limit: int) -> Array:
         count = np.searchsorted(self.times, np.uint64(limit), side="right")
@@ -64,7 +70,8 @@ def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Array, int, 
     window_chunks = max(WINDOW // len(file.lanes) // chunk_size, 4)
     lanes = [_Lane(file.chunks(lane, chunk_size), lane.is_live, window_chunks) for lane in file.lanes]
     waiting: list[_Waiting] = []
-    origin, has_seen_time = 0, False
+    origin = given_until = 0
+    has_seen_time = has_warned = False
     while lanes:
         lane = min(lanes, key=lambda lane: lane.settled)
         if (chunk := next(lane.chunks, None)) is None:
@@ -73,6 +80,9 @@ def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Array, int, 
             origin = chunk.origin
             waiting.append(_Waiting(Decoder(chunk.data, file.description.events, file.description.byteorder, origin)))
             lane.note(waiting[-1])
+            if 0 < waiting[-1].first_sample_time < given_until and not has_warned:
+                has_warned = True
+                warn("the file is further out of time order than stream() looks ahead; load() sorts all of it")
         limit = min((lane.settled for lane in lanes), default=_END_OF_TIME)
         has_seen_time = has_seen_time or bool(waiting and waiting[-1].times[-1:].any())
         # Records without a time need no order, but once there are timed ones, those before them wait with them.
@@ -82,7 +92,9 @@ def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Array, int, 
         ends = sorted(int(each.times[-1]) for each in waiting if len(each.times) and each.times[-1] < limit)
         steps = [*ends[len(file.lanes) - 1 : -1 : len(file.lanes)], limit]
         for step in steps:
-            data = joined([each.take_until(step) for each in waiting if len(each.times) and each.times[0] <= step])
+            due = [each for each in waiting if len(each.times) and each.times[0] <= step]
+            given_until = max([given_until, *(each.last_time_until(step) for each in due)])
+            data = joined([each.take_until(step) for each in due])
             waiting = [each for each in waiting if len(each.places)]
             is_last = not lanes and step == limit
             if len(data) or is_last:

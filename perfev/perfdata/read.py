@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from perfev.errors import EventError, FormatError, warn
+from perfev.errors import EventError, FormatError
 from perfev.perfdata.assembly import Assembler
 from perfev.perfdata.datafile import DataFile, opened
 from perfev.perfdata.ordering import ordered_runs
@@ -57,14 +57,9 @@ def _batches(
 ) -> Iterator[Recording]:
     with opened(source, partial, max_ratio) as file:
         assembler = Assembler(file.description, only)
-        newest: int | None = 0
         for data, origin, is_last in ordered_runs(file, batch_size):
             _check_has_events(file)
             batch = assembler.recording(data, origin, is_last=is_last)
-            if newest is not None and "time" in batch.samples and len(times := batch.samples["time"]):
-                if 0 < times[0] < newest:
-                    warn("the file is further out of time order than stream() looks ahead; load() sorts all of it")
-                newest = None if 0 < times[0] < newest else max(newest, int(times[-1]))
             if is_last or len(batch.samples) or len(batch._index.other_places):
                 yield batch
 

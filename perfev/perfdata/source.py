@@ -15,6 +15,7 @@ Source: TypeAlias = Path | IO[bytes]
 
 FREE_EXPANSION = 256 << 20
 DEFAULT_MAX_RATIO = 1000
+_FREE_RECORDS = 1 << 17
 _COPY_SIZE = 1 << 20
 _SIGNATURES = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2"}
 
@@ -33,6 +34,15 @@ class Budget:
     def __init__(self, max_ratio: float) -> None:
         self.max_ratio = max_ratio
         self.read = 0
+        self._handled_records = 0
+
+    def charge_records(self, count: int) -> None:
+        """For the records that take Python to handle: a few compressed bytes could hold millions of them."""
+        self._handled_records += count
+        if self._handled_records > _FREE_RECORDS + self.read // 8:
+            raise FormatError(
+                f"{size_text(self.read)} decompress to {self._handled_records:,} records that describe or hold others"
+            )
 
     def check(self, expanded: int) -> None:
         if expanded > FREE_EXPANSION + self.max_ratio * self.read:

@@ -59,7 +59,6 @@ class Decoder:
     def __init__(self, data: Array, events: tuple[RecordedEvent, ...], byteorder: ByteOrder, origin: int = 0) -> None:
         if len(events) > MAX_EVENTS:
             raise FormatError(f"{len(events):,} events are more than the limit of {MAX_EVENTS:,}")
-        _check_distinguishable(events)
         self.data, self.events, self.byteorder, self.origin = data, events, byteorder, origin
         self._codecs: dict[int, SidebandCodec] = {}
         owners = sorted({id_: n for n, event in enumerate(events) for id_ in event.ids}.items())
@@ -100,6 +99,9 @@ class Decoder:
         if end < len(self.data):
             raise damage or FormatError("the last record is cut short", self.origin + end)
         n_samples = lib.pe_count_samples(_words(places), len(places))
+        if n_samples:
+            _check_distinguishable(self.events)
+            self._time_the_untimed(places, times)
         sizes = [n_samples] * 2 + [len(places) - n_samples] * 3
         arrays = sample_places, sample_times, other_places, other_times, ranks = [allocate(n, np.uint64) for n in sizes]
         pointers = list(map(_words, arrays))
@@ -108,6 +110,18 @@ class Decoder:
         if not quiet and (strays := np.count_nonzero(self.types(other_places) == RecordType.SAMPLE)):
             warn(f"{strays:,} samples belong to no known event; they are kept as Unknown records")
         return Index(sample_places, other_places, ranks.view(np.int64)), sample_times, other_times
+
+    def _time_the_untimed(self, places: Array, times: Array) -> None:
+        """Before Linux 2.6.38 only samples had times. A mapping must still come before each sample written after it."""
+        untimed = [
+            n for n, e in enumerate(self.events) if SampleType.TIME in e.attr.sample_type and not e.attr.sample_id_all
+        ]
+        if untimed:
+            is_other = (places & np.uint64(lib.PE_NOT_SAMPLE)).astype(bool)
+            earliest_to_come = np.minimum.accumulate(np.where(is_other, times.max(), times)[::-1])[::-1]
+            newest_so_far = np.maximum.accumulate(np.where(is_other, np.uint64(0), times))
+            rows = is_other & np.isin(events_of(places), untimed)
+            times[rows] = np.minimum(earliest_to_come, newest_so_far)[rows]
 
     def peek(self, offsets: Array, code: str) -> Array:
         """The number of NumPy type ``code`` at each offset, or 0 past the end."""
@@ -118,6 +132,15 @@ class Decoder:
 
     def types(self, places: Array) -> Array:
         return self.peek(offsets_of(places), "u4")
+
+    def total(self, places: Array, at: int) -> int:
+        """The sum of the word that is ``at`` bytes into each of those records."""
+        words = self.peek(offsets_of(places) + at, "u8")
+        return (int((words >> np.uint64(32)).sum()) << 32) + int(words.astype(np.uint32).sum(dtype=np.uint64))
+
+    def announced_lost(self, places: Array) -> int:
+        """The sum of the LOST records among those."""
+        return self.total(places[self.types(places) == RecordType.LOST], 16)
 
     def size_of(self, places: Array) -> int:
         return int(lib.pe_gather(self._c, _words(places), len(places), ffi.NULL))

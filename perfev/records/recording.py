@@ -15,7 +15,7 @@ from perfev.records import kinds
 from perfev.records.arrays import Array, Column, Labels, Selection, as_selection
 from perfev.records.aux import AuxChunk, pair_aux
 from perfev.records.columns import Columns
-from perfev.records.decoder import Decoder, Index, events_of
+from perfev.records.decoder import Decoder, Index, events_of, offsets_of
 from perfev.records.event import Loss, RecordedEvent
 from perfev.records.fields import COLUMNS
 from perfev.records.kinds import Record
@@ -86,7 +86,8 @@ class Recording(Tabular):
     @cached_property
     def lost_samples(self) -> int:
         """Samples that the hardware dropped."""
-        return sum(record.lost for record in self.records(kinds.LostSamples) if not record.misc & BY_BPF_FILTER)
+        places = self._index.other_places[self._other_types == RecordType.LOST_SAMPLES]
+        return self._decoder.total(places[self._decoder.peek(offsets_of(places) + 4, "u2") & BY_BPF_FILTER == 0], 8)
 
     @property
     def throttled(self) -> int:
@@ -227,7 +228,4 @@ def decode_recording(
     """Buffers of whole records as a Recording. With no ``loss`` given, it is what their LOST records say."""
     decoder = Decoder(joined(pieces), events, metadata.byteorder)
     index, times, _ = decoder.index()
-    recording = Recording(decoder, index, metadata, loss or Loss(), times=times)
-    if loss is None:
-        recording._loss = Loss(sum(record.lost for record in recording.records(kinds.Lost)))
-    return recording
+    return Recording(decoder, index, metadata, loss or Loss(decoder.announced_lost(index.other_places)), times=times)

@@ -70,7 +70,7 @@ def test_the_header_of_linux_2_6(order, header_size):
 
 @pytest.mark.parametrize(("order", "long_size"), [("little", 4), ("big", 4), ("big", 8)])
 def test_the_feature_bitmap_of_each_kind_of_writer(order, long_size):
-    features = {3: (4).to_bytes(4, order) + b"box\0", 77: b"unknown"}
+    features = {3: (4).to_bytes(4, order) + b"box\0", 4: bytes(4), 33: b"", 77: b"unknown"}
     metadata = load(seekable_file([ATTR], samples(1, order), order, features=features, long_size=long_size)).metadata
     assert (metadata.hostname, metadata.features[77]) == ("box", b"unknown")
 
@@ -118,6 +118,12 @@ def test_the_limit_on_decompression(outer, monkeypatch):
     with pytest.raises(FormatError, match="raise max_ratio"):
         load(data)
     assert len(load(data, max_ratio=100_000).samples) == 400_000
+
+
+@pytest.mark.parametrize("slow", [record(81, b""), record(78, bytes(16))])
+def test_a_few_bytes_cannot_make_millions_of_slow_records(slow):
+    with pytest.raises(FormatError, match="records that describe or hold others"):
+        load(zstd.compress(pipe_file([ATTR], [slow * 2_000_000])))
 
 
 def test_a_file_object_is_read_from_where_it_stands_and_left_open():

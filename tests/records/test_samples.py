@@ -78,6 +78,11 @@ def test_a_field_from_a_newer_kernel_is_passed_over():
     assert decoded([Attr(sample_type=S.IP | 1 << 30)], [record(9, words(1, 2))]).samples["ip"].tolist() == [1]
 
 
+def test_the_server_pids_of_hiperf_come_before_the_stack():
+    attr = Attr(sample_type=S.IP | S.STACK_USER | 1 << 31)
+    assert decoded([attr], [record(9, words(1, 2, 100, 101, 8, 0x41, 8))]).samples[0].stack_user == b"A" + bytes(7)
+
+
 def test_bytes_left_over_are_reported():
     with pytest.warns(PerfevWarning, match="1 samples are longer"):
         decoded([Attr(sample_type=S.IP)], [record(9, words(1, 2)), record(9, words(1))])
@@ -101,7 +106,8 @@ def test_a_sample_of_no_known_event_is_kept_and_reported():
 
 def test_events_that_cannot_be_told_apart():
     with pytest.raises(FormatError, match="cannot be told apart"):
-        decoded([Attr(sample_type=S.IP), Attr(sample_type=S.TID)], [])
+        decoded([Attr(sample_type=S.IP), Attr(sample_type=S.TID)], [record(9, words(1))])
+    assert len(decoded([Attr(), Attr()], []).events) == 2  # as from `perf stat record`
 
 
 @pytest.fixture(scope="module")

@@ -79,6 +79,14 @@ def test_without_sample_id_all_there_is_no_trailer():
     assert (comm.comm, comm.time, comm.sample_id, comm.exec) == ("sh", None, None, False)
 
 
+def test_a_record_without_a_time_comes_before_every_sample_that_was_written_after_it():
+    comm = record(3, struct.pack("<ii8s", 1, 2, b"sh"))
+    recording = decoded(
+        [Attr(sample_type=S.TIME)], [record(9, words(5)), record(9, words(100)), comm, record(9, words(10))]
+    )
+    assert [each.time for each in recording.records()] == [5, None, 10, 100]
+
+
 def test_an_unknown_type_is_kept_as_bytes():
     recording = decoded([ATTR], [record(60, b"12345678"), record(4000, b"abcdefgh", misc=2)])
     assert [(each.type, each.data, each.misc) for each in recording.records(records.Unknown)] == [
