@@ -31,9 +31,11 @@ def bench_copy(scratch: Path) -> Iterator[Result]:
         lambda: bytearray(data),
         rounds=15,
     )
-    for beside, copy in ("a copy into a `bytearray`", plain_copy), ("a copy by NumPy, into huge pages", huge_copy):
-        yield Result("2 M samples in memory to columns", beside, decode, copy, 4)
-        yield Result("`load`, 2 M samples", beside, load, copy, 3)
+    yield Result("2 M samples in memory to columns", "a copy into fresh memory", decode, plain_copy, 4)
+    yield Result("`load`, 2 M samples", "a copy into fresh memory", load, plain_copy, 3)
+    # The fastest copy that there is. Reading the file and zeroing the columns' pages alone take over twice as long.
+    yield Result("2 M samples in memory to columns", "a copy into huge pages", decode, huge_copy, None)
+    yield Result("`load`, 2 M samples", "a copy into huge pages", load, huge_copy, None)
 
 
 def bench_perf_script(scratch: Path) -> Iterator[Result]:

@@ -40,7 +40,8 @@ def parameters(name, function):
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             yield f"{name}({'*' if parameter.kind == parameter.VAR_POSITIONAL else '**'})"
             continue
-        yield f"{name}({parameter.name})"
+        if parameter.kind != parameter.POSITIONAL_ONLY:
+            yield f"{name}({parameter.name})"
         if parameter.kind != parameter.KEYWORD_ONLY:
             yield f"{name}({parameter.name} at {position})"
         if parameter.default is not parameter.empty:

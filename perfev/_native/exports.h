@@ -7,4 +7,10 @@ static inline PyObject *export_as(PyObject *dict, const char *name, PyObject *ob
     return object && !PyDict_SetItemString(dict, name, object) ? object : NULL;
 }
 
-int export_reads(PyObject *dict);
+static inline void free_instance(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF((PyObject *)type);
+}
+
+int export_reader(PyObject *dict);

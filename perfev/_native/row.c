@@ -24,12 +24,6 @@ typedef struct {
 
 static PyTypeObject *row_type;
 
-static void free_instance(PyObject *self) {
-    PyTypeObject *type = Py_TYPE(self);
-    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
-    Py_DECREF((PyObject *)type);
-}
-
 static void row_dealloc(PyObject *self) {
     Py_XDECREF(((Row *)self)->samples);
     free_instance(self);
@@ -121,7 +115,7 @@ int pe_export(void *dict) {
     PyGILState_STATE state = PyGILState_Ensure(); /* CFFI released it for this call */
     row_type = (PyTypeObject *)export_as(dict, "Row", PyType_FromSpec(&row_spec));
     int failed = !row_type || !export_as(dict, "Cell", PyType_FromSpec(&cell_spec)) ||
-                 !export_as(dict, "Rows", PyType_FromSpec(&rows_spec)) || export_reads(dict);
+                 !export_as(dict, "Rows", PyType_FromSpec(&rows_spec)) || export_reader(dict);
     PyErr_Clear();
     PyGILState_Release(state);
     return failed;

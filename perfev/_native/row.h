@@ -15,5 +15,5 @@ struct pe_slot {
     const uint8_t *valid; /* NULL if every row is */
 };
 
-/* Adds these types, and the functions of reads.c, to a Python dict. Returns 0 on success. */
+/* Adds these types, and reader.c's, to a Python dict. Returns 0 on success. */
 int pe_export(void *dict);

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perfev._native import OBJECTS, address_of, ffi, lib
 from perfev.abi.attr import Attr
@@ -19,10 +19,18 @@ from perfev.live.session import Session
 from perfev.targets import THIS_PROCESS, Target
 
 _start, _stop = lib.pe_counters_start, lib.pe_counters_stop
-_read_cells, _read_rows = OBJECTS["read_cells"], OBJECTS["read_rows"]
+
+if TYPE_CHECKING:
+
+    class _Reader:
+        def read(self) -> Counts: ...
+        def read_into(self, array: Any, /) -> None: ...
+
+else:
+    _Reader = OBJECTS["Reader"]
 
 
-class Counters(Session):
+class Counters(Session, _Reader):
     """Exact counts of events on a target. It opens stopped; a ``with`` block starts it, and stops and closes it.
 
     An event is a string in perf's syntax, an :class:`Event` or an :class:`Attr`. Any thread may call any method.
@@ -37,9 +45,9 @@ class Counters(Session):
         engine = Counting(target, host)
         with self._opening(engine, groups):
             engine.open(groups)
-        self._handle, self._plan, self._size = engine.handle, engine.plan, engine.n_cells * CELL_SIZE
+        self._handle, self._failure = engine.handle, engine.failure
+        self._plan, self._size, self._counts_class = engine.plan, engine.n_cells * CELL_SIZE, Counts
         self._address = address_of(self._handle)
-        self._bound: tuple[object, int, object] = (self._handle, 0, None)  # an array, its address, and what pins it
 
     @property
     def attrs(self) -> tuple[Attr, ...]:
@@ -53,7 +61,7 @@ class Counters(Session):
         """Start or resume counting. The first call spawns a Command."""
         engine = self._engine
         if result := _start(self._handle):
-            raise engine.failure(result, "start")
+            raise self._failure(result, "start")
         engine.is_running = True
         if not engine.has_started:
             engine.has_started = True
@@ -65,33 +73,13 @@ class Counters(Session):
     def stop(self) -> None:
         """Pause counting. The counts stay."""
         if result := _stop(self._handle):
-            raise self._engine.failure(result, "stop")
+            raise self._failure(result, "stop")
         self._engine.is_running = False
 
     def reset(self) -> None:
         """Zero the counts and their times."""
         if result := lib.pe_counters_reset(self._handle):
-            raise self._engine.failure(result, "reset")
-
-    def read(self) -> Counts:
-        """A snapshot, or once closed the final one."""
-        counts = Counts()
-        counts._plan = self._plan
-        counts._cells = cells = _read_cells(self._address, self._size)
-        if type(cells) is int:
-            raise self._engine.failure(cells, "read")
-        return counts
-
-    def read_into(self, array: Any) -> None:
-        """Fill ``uint64[n_events, 3]`` with raw, enabled and running, unscaled and in the events' order.
-
-        Given the same array again, it allocates nothing. It holds on to the last array, which cannot be resized.
-        """
-        bound = self._bound
-        if array is not bound[0]:
-            bound = self._bound = self._bind(array)
-        if result := _read_rows(self._address, bound[1]):
-            raise self._engine.failure(result, "read")
+            raise self._failure(result, "reset")
 
     def intervals(self, seconds: float) -> Iterator[Counts]:
         """The counts of each interval, as ``perf stat -I`` gives them, until the target ends or ``stop()``.
