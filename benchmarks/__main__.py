@@ -26,7 +26,7 @@ def ratio_text(ratio: float, as_speedup: bool) -> str:
 
 def row(result: Result) -> str:
     ratio, goal = result.ours / result.peer, result.goal
-    as_speedup = result.unit == "s" and goal is not None and 0 < goal <= 0.5
+    as_speedup = result.unit == "s" and (ratio if goal is None else goal) <= 0.5
     verdict = "" if goal is None else f"{ratio_text(goal, as_speedup)}: {'met' if ratio <= goal else 'MISSED'}"
     ours, peer = amount(result.ours, result.unit), amount(result.peer, result.unit)
     return f"| {result.work} | {ours} | {result.beside} | {peer} | {ratio_text(ratio, as_speedup)} | {verdict} |"

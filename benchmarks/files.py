@@ -15,9 +15,15 @@ PRINTED = "pid,tid,time,ip,addr,cpu,phys_addr,data_page_size"
 BRANCH_SAMPLES = 500_000
 
 
-def _beside_perf_script(work: str, path: Path, printed: str, speedup: float) -> Result:
-    ours, peer = race(lambda: perfev.load(path), lambda: tools.perf("script", "-i", path, "-F", printed), rounds=3)
-    return Result(work, "`perf script -F`", ours, peer, 1 / speedup)
+def _beside_perf_script(work: str, path: Path, printed: str, speedup: float) -> Iterator[Result]:
+    """A hypervisor may take idle memory back while perf runs, so the first load after it is timed apart."""
+
+    def load() -> object:
+        return perfev.load(path)
+
+    first, again, peer = race(load, load, lambda: tools.perf("script", "-i", path, "-F", printed), rounds=3)
+    yield Result(work, "`perf script -F`", again, peer, 1 / speedup)
+    yield Result("the same, into memory that has lain idle", "`perf script -F`", first, peer, None)
 
 
 def bench_copy(scratch: Path) -> Iterator[Result]:
@@ -39,10 +45,12 @@ def bench_copy(scratch: Path) -> Iterator[Result]:
 
 
 def bench_perf_script(scratch: Path) -> Iterator[Result]:
-    yield _beside_perf_script("`load`, 2 M samples", tools.fault_recording(scratch), PRINTED, 40)
-    yield _beside_perf_script("the same with call chains", tools.fault_recording(scratch, callchains=True), PRINTED, 20)
+    yield from _beside_perf_script("`load`, 2 M samples", tools.fault_recording(scratch), PRINTED, 40)
+    yield from _beside_perf_script(
+        "`load`, 2 M samples with call chains", tools.fault_recording(scratch, callchains=True), PRINTED, 20
+    )
     path = tools.branch_recording(scratch, BRANCH_SAMPLES)
-    yield _beside_perf_script("`load`, 0.5 M samples of 32 branches", path, "pid,tid,time,ip,cpu,brstack", 20)
+    yield from _beside_perf_script("`load`, 0.5 M samples of 32 branches", path, "pid,tid,time,ip,cpu,brstack", 20)
     path.unlink()
 
 

@@ -94,9 +94,9 @@ static void fill_block(const struct block *block, const uint64_t *places, int sw
     for (int scalar = 0; scalar < PE_N_SCALARS; scalar++)
         if (columns->scalars[scalar]) fill_scalar(block, scalar, columns->scalars[scalar], swap);
     for (int column = 0; column < PE_N_RAGGED; column++) {
-        int64_t *offsets = columns->offsets[column];
-        for (size_t i = 0; offsets && i < rows; i++)
-            offsets[first + i + 1] = offsets[first + i] + block->fields[block->uniform ? 0 : i].length[column];
+        int64_t *lengths = columns->offsets[column];
+        for (size_t i = 0; lengths && i < rows; i++)
+            lengths[first + i + 1] = block->fields[block->uniform ? 0 : i].length[column];
     }
 }
 
@@ -126,8 +126,6 @@ static size_t locate_block(const struct pe_decoder *decoder, const uint64_t *pla
 int pe_decode(const struct pe_decoder *decoder, const uint64_t *places, size_t count, struct pe_columns *columns) {
     int swap = needs_swap(decoder);
     struct block block;
-    for (int column = 0; column < PE_N_RAGGED; column++)
-        if (columns->offsets[column]) columns->offsets[column][0] = 0;
     for (size_t row = 0; row < count; row += BLOCK) {
         block.first_row = row;
         block.rows = count - row < BLOCK ? count - row : BLOCK;

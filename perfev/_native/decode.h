@@ -62,7 +62,7 @@ struct pe_columns {
     int32_t *event;
     uint8_t *cpumode, *exact_ip;
     void *scalars[PE_N_SCALARS];
-    int64_t *offsets[PE_N_RAGGED]; /* one more than there are samples */
+    int64_t *offsets[PE_N_RAGGED]; /* one more than there are samples; pe_decode puts each length after its row */
     size_t overlong;               /* out: samples with bytes left over after their last field */
     size_t bad_offset;             /* out: with PE_BAD_SAMPLE */
 };
@@ -78,7 +78,7 @@ struct pe_branch {
     uint8_t padding[6];
     uint64_t counters; /* only in the larger of the two entry sizes */
 };
-/* Fills the values of the ragged columns for which pe_decode has given offsets. */
+/* Fills the values of the ragged columns whose lengths the caller has summed up to offsets, from 0. */
 int pe_decode_ragged(const struct pe_decoder *decoder, const uint64_t *places, size_t count,
                      const struct pe_columns *columns, char *const *values, size_t branch_size);
 

@@ -20,7 +20,8 @@ class Assembler:
 
     def __init__(self, description: Description, only: Collection[str] | None) -> None:
         self._description, self._only = description, only
-        self._announced = 0  # by LOST records, and not yet reported
+        self._announced = 0  # by LOST records
+        self._reported = Loss()
         self._totals: Loss | None = None
 
     def recording(self, data: Array, origin: int, *, is_last: bool) -> Recording:
@@ -48,7 +49,10 @@ class Assembler:
             if not isinstance(record, LostSamples) or record.misc & BY_BPF_FILTER or number >= len(decoder.events):
                 continue
             event = decoder.events[number]
-            is_at_end = record.time == 0 or (record.time is None and index.other_ranks[row] == len(index.sample_places))
+            # Without a time, its place tells: the end, or in a folder the start, where the header's file comes.
+            is_at_end = record.time == 0 or (
+                record.time is None and index.other_ranks[row] in (0, len(index.sample_places))
+            )
             if is_at_end and ReadFormat.LOST in event.attr.read_format:
                 totals = self._totals or Loss()
                 samples, sideband = (0, record.lost) if event.is_dummy else (record.lost, 0)
@@ -57,17 +61,26 @@ class Assembler:
         return taken
 
     def _loss(self, is_last: bool) -> Loss:
-        description = self._description
-        events = description.events
-        has_totals = bool(events) and all(ReadFormat.LOST in event.attr.read_format for event in events)
-        if not (has_totals or description.own_section):
-            announced, self._announced = self._announced, 0
-            return Loss(announced)
-        if not is_last:
-            return Loss()  # the totals at the end repeat what LOST records say
+        """LOST records are reported as they come, and the last batch makes up the difference to the totals."""
+        description, events = self._description, self._description.events
         if description.own_section:
-            return description.own_section.loss
+            return description.own_section.loss if is_last else Loss()
+        # A dummy's total is sideband, which LOST records do not tell apart, so only the end can say what is what.
+        may_be_sideband = any(event.is_dummy and ReadFormat.LOST in event.attr.read_format for event in events)
+        if may_be_sideband and not is_last:
+            return Loss()
+        total = self._total() if is_last else Loss(self._announced)
+        new, self._reported = total - self._reported, total
+        return new
+
+    def _total(self) -> Loss:
+        description, events = self._description, self._description.events
+        # With --switch-output, only the last file has totals, and they are those of all the files together.
+        is_one_of_several = any(word.startswith("--switch-output") for word in description.metadata.command_line)
+        if is_one_of_several or not all(ReadFormat.LOST in event.attr.read_format for event in events):
+            return Loss(self._announced)
+        is_whole = not (description.truncated or description.lacks_last_block)
         if self._totals and self._totals.samples + self._totals.sideband >= self._announced:
-            return self._totals
-        # perf writes no total of 0, and none at all to a pipe.
-        return Loss(self._announced, exact=not (self._announced or description.truncated or description.is_pipe))
+            return Loss(self._totals.samples, self._totals.sideband, exact=is_whole)
+        # perf writes no total of 0, and nothing shows whether a pipe has reached its end.
+        return Loss(self._announced, exact=is_whole and not (self._announced or description.is_pipe))

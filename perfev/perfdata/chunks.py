@@ -34,7 +34,6 @@ class ChunkReader:
         self._description, self._budget = description, budget
         self._inflater: Any = None
         self._inflated_rest = b""  # a record can begin in one compressed record and end in the next
-        self._inflated_size = 0
 
     @property
     def is_live(self) -> bool:
@@ -53,8 +52,10 @@ class ChunkReader:
             if damage:
                 raise CutShort(damage.message, damage.offset)
             rest, origin = data[end:], origin + end
-        if len(rest) or self._inflated_rest or self._stream.cut_short:
+        if len(rest) or self._stream.cut_short:
             raise CutShort("the file is cut short within a record", origin)
+        # `perf record -z` can fail to write its last block. perf reads such a file as complete.
+        self._description.lacks_last_block |= bool(self._inflated_rest)
 
     def _read_after(self, rest: Array, chunk_size: int | None) -> Array:
         """What was left over and what comes next. It at least doubles, so that one huge record takes few steps."""
@@ -105,8 +106,8 @@ class ChunkReader:
             except zstd.ZstdError as error:
                 raise CutShort(f"a compressed record is damaged: {error}", origin) from None
             compressed = inflater.unused_data if inflater.eof else b""
-            self._inflated_size += len(fresh)
-            self._budget.check(self._inflated_size)
+            self._budget.inflated += len(fresh)
+            self._budget.check(self._budget.inflated)
 
             data = self._inflated_rest + fresh
             _, end, damage = Decoder(np.frombuffer(data, np.uint8), (), byteorder).tool_records()

@@ -35,7 +35,7 @@ class Description:
         self.is_pipe = is_pipe
         self.attrs: list[tuple[Attr, tuple[int, ...]]] = []
         self.features: dict[int, bytes] = {}
-        self.truncated = False
+        self.truncated = self.lacks_last_block = False
         self._names_by_id: dict[int, str] = {}
         self._names_by_config: dict[int, str] = {}
         self._late_build_ids = bytearray()

@@ -9,6 +9,7 @@ from typing import IO, Any, TypeAlias
 
 from perfev._text import size_text
 from perfev.errors import FormatError
+from perfev.records.parallel import in_shares
 from perfev.targets import Path
 
 Source: TypeAlias = Path | IO[bytes]
@@ -16,6 +17,7 @@ Source: TypeAlias = Path | IO[bytes]
 FREE_EXPANSION = 256 << 20
 DEFAULT_MAX_RATIO = 1000
 _FREE_RECORDS = 1 << 17
+_LEAST_SHARE, _MAX_READ = 16 << 20, 1 << 30  # bytes that are worth a thread; the kernel reads under 2 GiB a call
 _COPY_SIZE = 1 << 20
 _SIGNATURES = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2"}
 
@@ -34,6 +36,7 @@ class Budget:
     def __init__(self, max_ratio: float) -> None:
         self.max_ratio = max_ratio
         self.read = 0
+        self.inflated = 0  # by the compressed records of every lane
         self._handled_records = 0
 
     def charge_records(self, count: int) -> None:
@@ -109,7 +112,7 @@ class Input(io.RawIOBase):
     def _read_into(self, view: memoryview) -> int:
         file = self._file
         if isinstance(file, io.RawIOBase) or (self.size is not None and isinstance(file, io.BufferedIOBase)):
-            size = file.readinto(view)
+            size = self._read_file_into(view) if type(file) is io.FileIO and self.size else file.readinto(view)
         else:
             # read1 gives what has arrived; readinto1 would wait for more even though it has some.
             data = getattr(file, "read1", file.read)(min(len(view), _COPY_SIZE))
@@ -117,6 +120,18 @@ class Input(io.RawIOBase):
             view[: size or 0] = data or b""
         if size is None:
             raise BlockingIOError("perf.data cannot be read from a non-blocking file")
+        return size
+
+    def _read_file_into(self, view: memoryview) -> int:
+        position = self._file.tell()
+
+        def read(start: int, stop: int) -> tuple[int, bool]:
+            end = start + os.preadv(self._file.fileno(), [view[start:stop]], position + start)
+            return end, end == stop
+
+        shares = in_shares(read, min(len(view), _MAX_READ), _LEAST_SHARE)
+        size = next((end for end, is_whole in shares if not is_whole), shares[-1][0])
+        self._file.seek(position + size)
         return size
 
     def _decompress_into(self, view: memoryview) -> int:

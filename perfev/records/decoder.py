@@ -13,9 +13,11 @@ from perfev.records.arrays import Array, Column, Ragged, allocate, at_any_byte
 from perfev.records.event import RecordedEvent
 from perfev.records.fields import COLUMNS, HEADER_COLUMNS, columns_of, fixed_period
 from perfev.records.kinds import Record
+from perfev.records.parallel import in_shares
 from perfev.records.sideband import PREFIX, SidebandCodec
 
 MAX_EVENTS = lib.PE_NO_EVENT
+_LEAST_SHARE = 100_000  # samples that are worth a thread
 _FLAG_FIELDS = {"mispred", "predicted", "in_tx", "abort"}
 
 
@@ -169,35 +171,50 @@ class Decoder:
         """Decode samples. ``times``, from :meth:`index`, saves decoding that column again."""
         present = set().union(*(columns_of(event.attr) for event in self.events))
         names = [name for name in COLUMNS if name in present and (only is None or name in only)]
-        count, pointer = len(places), _words(places)
-        request = ffi.new("struct pe_columns *")
-        arrays: dict[str, Array] = {}
-        for name, dtype in HEADER_COLUMNS.items():
-            arrays[name] = allocate(count, dtype)
-            setattr(request, name, ffi.cast("void *", arrays[name].ctypes.data))
-        for name in names:
-            spec = COLUMNS[name]
-            if name == "time" and times is not None and all(SampleType.TIME in e.attr.sample_type for e in self.events):
-                arrays[name] = times
-                continue
-            arrays[name] = allocate(count + 1, np.int64) if spec.ragged else allocate(count, spec.dtype)
-            table = request.offsets if spec.ragged else request.scalars
-            table[_number(name)] = ffi.cast("void *", arrays[name].ctypes.data)
+        has_times = times is not None and all(SampleType.TIME in event.attr.sample_type for event in self.events)
+        count, decoded = len(places), [name for name in names if not (name == "time" and has_times)]
+        arrays = {name: allocate(count, dtype) for name, dtype in HEADER_COLUMNS.items()}
+        for name in decoded:
+            arrays[name] = (
+                allocate(count + 1, np.int64) if COLUMNS[name].ragged else allocate(count, COLUMNS[name].dtype)
+            )
 
-        if lib.pe_decode(self._c, pointer, count, request):
-            raise FormatError("a sample is too short for the fields of its event", self.origin + request.bad_offset)
-        if request.overlong:
-            warn(f"{request.overlong:,} samples are longer than their event's fields explain; the values may be wrong")
+        def request_from(start: int) -> Any:
+            request = ffi.new("struct pe_columns *")
+            for name, array in arrays.items():
+                pointer = ffi.cast("void *", array.ctypes.data + start * array.itemsize)
+                if name in HEADER_COLUMNS:
+                    setattr(request, name, pointer)
+                else:
+                    (request.offsets if COLUMNS[name].ragged else request.scalars)[_number(name)] = pointer
+            return request
 
-        ragged = {n: Ragged(arrays[n], allocate(arrays[n][-1], self._item_type(n))) for n in names if COLUMNS[n].ragged}
-        if ragged:
+        def decode(start: int, stop: int) -> int:
+            if lib.pe_decode(self._c, _words(places[start:stop]), stop - start, request := request_from(start)):
+                raise FormatError("a sample is too short for the fields of its event", self.origin + request.bad_offset)
+            return int(request.overlong)
+
+        if overlong := sum(in_shares(decode, count, _LEAST_SHARE)):
+            warn(f"{overlong:,} samples are longer than their event's fields explain; the values may be wrong")
+        ragged = {name: self._empty_ragged(name, arrays[name]) for name in decoded if COLUMNS[name].ragged}
+
+        def decode_ragged(start: int, stop: int) -> None:
             values = ffi.new("char *[]", lib.PE_N_RAGGED)
             for name, column in ragged.items():
                 values[_number(name)] = ffi.cast("char *", column.values.ctypes.data)
-            branch_size = self._item_type("branch_stack").itemsize
-            if lib.pe_decode_ragged(self._c, pointer, count, request, values, branch_size):
+            rows, branch_size = _words(places[start:stop]), self._item_type("branch_stack").itemsize
+            if lib.pe_decode_ragged(self._c, rows, stop - start, request_from(start), values, branch_size):
                 raise FormatError("the records changed while they were being decoded")
-        return {**arrays, **ragged}
+
+        if ragged:
+            in_shares(decode_ragged, count, _LEAST_SHARE)
+        found: dict[str, Any] = {"time": times, **arrays, **ragged}
+        return {name: found[name] for name in (*HEADER_COLUMNS, *names)}
+
+    def _empty_ragged(self, name: str, lengths: Array) -> Ragged:
+        lengths[0] = 0
+        offsets = np.cumsum(lengths, out=lengths)
+        return Ragged(offsets, allocate(offsets[-1], self._item_type(name)))
 
     def patched(self, places: Array, columns: dict[str, Array]) -> "Decoder":
         """A decoder over a copy of the bytes, in which those scalar fields have new values wherever they exist."""

@@ -22,6 +22,8 @@ static void decode(const struct pe_decoder *decoder, const uint64_t *places, siz
     for (int column = 0; column < PE_N_RAGGED; column++) {
         size_t size = column == PE_RAW || column == PE_STACK_USER || column == PE_AUX ? 1 : 8;
         size = column == PE_READ ? sizeof(struct pe_read_value) : column == PE_BRANCH_STACK ? branch_size : size;
+        columns.offsets[column][0] = 0;
+        for (size_t row = 0; row < count; row++) columns.offsets[column][row + 1] += columns.offsets[column][row];
         assert((size_t)columns.offsets[column][count] <= decoder->size);
         values[column] = allocate((size_t)columns.offsets[column][count], size);
     }

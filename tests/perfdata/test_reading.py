@@ -106,6 +106,30 @@ def test_records_that_span_compressed_records(kind):
     assert times([load(data)]) == times(perfev.stream(io.BytesIO(data), batch_size=100)) == list(range(1, 501))
 
 
+def test_a_last_block_that_perf_failed_to_write():
+    attr = ATTR.replace(read_format=perfev.ReadFormat.LOST)
+    for missing in 0, 10:
+        records = b"".join(samples(5))
+        recording = load(seekable_file([attr], compressed_records(records[: len(records) - missing], 81)))
+        assert (len(recording.samples), recording.lost_exact) == ((4, False) if missing else (5, True))
+
+
+def test_the_totals_of_switch_output_are_not_this_file_s():
+    attr, lost = ATTR.replace(read_format=perfev.ReadFormat.LOST), [record(2, words(1, 5, 2)), record(13, words(70, 0))]
+    for word, expected in (b"--switch-output\0", (5, False)), (b"--quiet".ljust(16, b"\0"), (70, True)):
+        recording = load(seekable_file([attr], [sample(1), *lost], features={11: struct.pack("<II", 1, 16) + word}))
+        assert (recording.lost, recording.lost_exact) == expected
+
+
+def test_threads_decode_what_one_would(monkeypatch, tmp_path):
+    monkeypatch.setattr("perfev.records.decoder._LEAST_SHARE", 7)
+    monkeypatch.setattr(source, "_LEAST_SHARE", 100)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(5))
+    attrs, records, expected = encoding.random_recording(2, count=1000)
+    (tmp_path / "file").write_bytes(seekable_file(attrs, records))
+    assert list(map(values_of, perfev.load(tmp_path / "file").samples)) == expected
+
+
 @pytest.mark.parametrize("outer", [False, True])
 def test_the_limit_on_decompression(outer, monkeypatch):
     monkeypatch.setattr(source, "FREE_EXPANSION", 1 << 20)
