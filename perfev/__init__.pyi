@@ -6,10 +6,6 @@ from perfev import mem as mem
 from perfev import pebs as pebs
 from perfev import plot as plot
 from perfev import records as records
-from perfev.analysis import pages as pages
-from perfev.analysis import symbolize as symbolize
-from perfev.cli.doctor import doctor as doctor
-from perfev.ipython import load_ipython_extension as load_ipython_extension
 from perfev.abi.attr import Attr as Attr
 from perfev.abi.enums import AuxFlag as AuxFlag
 from perfev.abi.enums import BranchSampleType as BranchSampleType
@@ -33,6 +29,9 @@ from perfev.abi.event import Group as Group
 from perfev.abi.reading import Reading as Reading
 from perfev.abi.registers import register_mask as register_mask
 from perfev.abi.registers import register_names as register_names
+from perfev.analysis import pages as pages
+from perfev.analysis import symbolize as symbolize
+from perfev.cli.doctor import doctor as doctor
 from perfev.errors import AccessError as AccessError
 from perfev.errors import CommandNotFoundError as CommandNotFoundError
 from perfev.errors import Error as Error
@@ -56,6 +55,7 @@ from perfev.events.resolve import parse_events as parse_events
 from perfev.events.resolve import tracepoint as tracepoint
 from perfev.host import Host as Host
 from perfev.host import Pmu as Pmu
+from perfev.ipython import load_ipython_extension as load_ipython_extension
 from perfev.kernel.fd import PerfFd as PerfFd
 from perfev.kernel.fd import perf_event_open as perf_event_open
 from perfev.kernel.ring import AuxArea as AuxArea
