@@ -137,7 +137,9 @@ def test_trace_columns_agree_with_fields(ending):
 
 
 def test_registers_have_the_names_of_the_recorded_machine():
-    sample = load("fibo.compressed2.pipe.data").samples
-    user = sample[(sample["cpumode"] == perfev.CpuMode.USER) & ~sample["exact_ip"]]
-    assert len(user) == 0 or user.registers()["ip"].tolist() == user["ip"].tolist()
-    assert {"sp", "ip", "bp"} <= set(sample.registers().columns)
+    samples = load("fibo.compressed2.pipe.data").samples
+    user = samples[samples["cpumode"] == perfev.CpuMode.USER]
+    assert len(user) == 495
+    assert user.registers()["ip"].tolist() == user["ip"].tolist()
+    arm = load("perf_with_arm_regs.data").samples[0].regs_user
+    assert (arm.names[-3:], arm.pc) == (("lr", "sp", "pc"), 0x7127FC0F48)
