@@ -19,9 +19,10 @@ static inline int find_sample(const struct pe_decoder *decoder, uint64_t place, 
     return sample->size >= sizeof(struct pe_header) && sample->size <= decoder->size - offset;
 }
 
-static inline int locate_place(const struct pe_decoder *decoder, uint64_t place, int swap, struct sample *sample,
-                               struct fields *fields) {
-    return find_sample(decoder, place, swap, sample) && locate(sample->layout, sample->record, sample->size, swap, fields);
+static inline int locate_place(const struct pe_decoder *decoder, struct head *head, uint64_t place, int swap,
+                               struct sample *sample, struct fields *fields) {
+    return find_sample(decoder, place, swap, sample) &&
+           locate(head, sample->layout, sample->record, sample->size, swap, fields);
 }
 
 /* How to get a uint64 column out of its word. */
@@ -39,6 +40,7 @@ static inline struct part part_of(int scalar, const struct pe_layout *layout) {
 
 struct block {
     size_t first_row, rows;
+    struct head head;
     struct sample samples[BLOCK];
     struct fields fields[BLOCK];
     int alike;   /* every row has the layout of the first */
@@ -117,7 +119,7 @@ static size_t locate_block(const struct pe_decoder *decoder, const uint64_t *pla
     block->uniform = alike && equally_long && is_fixed(first->layout);
     for (size_t i = 0; i < (block->uniform ? 1 : rows); i++) {
         const struct sample *sample = &block->samples[i];
-        if (!locate(sample->layout, sample->record, sample->size, swap, &block->fields[i])) return i;
+        if (!locate(&block->head, sample->layout, sample->record, sample->size, swap, &block->fields[i])) return i;
         if (block->fields[i].left_over) *overlong += block->uniform ? rows : 1;
     }
     return rows;
@@ -126,6 +128,7 @@ static size_t locate_block(const struct pe_decoder *decoder, const uint64_t *pla
 int pe_decode(const struct pe_decoder *decoder, const uint64_t *places, size_t count, struct pe_columns *columns) {
     int swap = needs_swap(decoder);
     struct block block;
+    block.head.layout = NULL;
     for (size_t row = 0; row < count; row += BLOCK) {
         block.first_row = row;
         block.rows = count - row < BLOCK ? count - row : BLOCK;
@@ -137,6 +140,10 @@ int pe_decode(const struct pe_decoder *decoder, const uint64_t *places, size_t c
         fill_block(&block, places, swap, columns);
     }
     return PE_OK;
+}
+
+static inline void prefetch_record(const struct pe_decoder *decoder, uint64_t place) {
+    for (size_t at = 0; at < 192; at += 64) __builtin_prefetch(decoder->data + place_offset(place) + at);
 }
 
 static inline uint64_t take_if(uint64_t present, const unsigned char **at, int swap) {
@@ -166,14 +173,14 @@ static inline __attribute__((always_inline)) void copy_branches(const unsigned c
         uint64_t flags = load64(at + 16, swap);
 /* A big-endian compiler lays bit-fields out from the top of the word. */
 #define BITS(first, width) (flags >> (big_endian ? 64 - (first) - (width) : (first)) & ((1u << (width)) - 1))
-        struct pe_branch branch = {
-            .from_ip = load64(at, swap), .to_ip = load64(at + 8, swap),
-            .mispred = BITS(0, 1), .predicted = BITS(1, 1), .in_tx = BITS(2, 1), .abort = BITS(3, 1),
-            .cycles = BITS(4, 16), .type = BITS(20, 4), .spec = BITS(24, 2), .new_type = BITS(26, 4),
-            .priv = BITS(30, 3),
-        };
-        memcpy(out, &branch, offsetof(struct pe_branch, counters));
-        if (entry_size == sizeof branch) ((struct pe_branch *)out)->counters = counters ? load64(counters + 8 * i, swap) : 0;
+        /* Straight into place: a struct built from bytes and then copied stalls on its own stores. */
+        struct pe_branch *branch = (struct pe_branch *)out;
+        branch->from_ip = load64(at, swap), branch->to_ip = load64(at + 8, swap);
+        branch->mispred = BITS(0, 1), branch->predicted = BITS(1, 1), branch->in_tx = BITS(2, 1);
+        branch->abort = BITS(3, 1), branch->cycles = BITS(4, 16), branch->type = BITS(20, 4);
+        branch->spec = BITS(24, 2), branch->new_type = BITS(26, 4), branch->priv = BITS(30, 3);
+        memset(branch->padding, 0, sizeof branch->padding);
+        if (entry_size == sizeof *branch) branch->counters = counters ? load64(counters + 8 * i, swap) : 0;
     }
 }
 
@@ -184,15 +191,19 @@ static void copy_words(const unsigned char *at, size_t count, int swap, uint64_t
 
 int pe_decode_ragged(const struct pe_decoder *decoder, const uint64_t *places, size_t count,
                      const struct pe_columns *columns, char *const *values, size_t branch_size) {
-    int swap = needs_swap(decoder);
+    int swap = needs_swap(decoder), wanted[PE_N_RAGGED], n_wanted = 0;
+    for (int column = 0; column < PE_N_RAGGED; column++)
+        if (values[column]) wanted[n_wanted++] = column;
+    struct head head = {0};
     for (size_t row = 0; row < count; row++) {
         struct sample sample;
         struct fields fields;
-        if (row + 8 < count) __builtin_prefetch(decoder->data + place_offset(places[row + 8]));
-        if (!locate_place(decoder, places[row], swap, &sample, &fields)) return PE_BAD_SAMPLE;
-        for (int column = 0; column < PE_N_RAGGED; column++) {
+        if (row + 16 < count) prefetch_record(decoder, places[row + 16]);
+        if (!locate_place(decoder, &head, places[row], swap, &sample, &fields)) return PE_BAD_SAMPLE;
+        for (int i = 0; i < n_wanted; i++) {
+            int column = wanted[i];
             size_t length = fields.length[column];
-            if (!length || !values[column]) continue;
+            if (!length) continue;
             size_t start = (size_t)columns->offsets[column][row];
             if ((size_t)columns->offsets[column][row + 1] - start != length) return PE_BAD_SAMPLE;
             const unsigned char *at = sample.record + fields.ragged[column];
@@ -218,10 +229,11 @@ int pe_decode_ragged(const struct pe_decoder *decoder, const uint64_t *places, s
 
 int pe_find_scalar(const struct pe_decoder *decoder, const uint64_t *places, size_t count, int scalar,
                    uint64_t *offsets) {
+    struct head head = {0};
     for (size_t row = 0; row < count; row++) {
         struct sample sample;
         struct fields fields;
-        if (!locate_place(decoder, places[row], needs_swap(decoder), &sample, &fields)) return PE_BAD_SAMPLE;
+        if (!locate_place(decoder, &head, places[row], needs_swap(decoder), &sample, &fields)) return PE_BAD_SAMPLE;
         offsets[row] = fields.scalar[scalar] ? place_offset(places[row]) + fields.scalar[scalar] : 0;
     }
     return PE_OK;

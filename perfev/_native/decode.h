@@ -41,22 +41,6 @@ struct pe_decoder {
 
 enum { PE_OK, PE_FULL, PE_CUT_SHORT, PE_BAD_SIZE, PE_BAD_SAMPLE };
 
-struct pe_cursor {
-    size_t offset; /* of the next record, or of the one that stopped the walk */
-    size_t count;  /* entries written so far */
-    /* What stands in for the time of a record that has none: */
-    uint64_t last_time;   /* for the kernel's, that of the sample before it */
-    uint64_t newest_time; /* for a tool's, the greatest so far, which keeps those in order */
-};
-
-/* Both walk from the cursor, and can go on after PE_FULL with larger arrays. */
-/* The offsets of the records that tools write (types from 64 up). Needs no layouts. */
-int pe_find_tool_records(const struct pe_decoder *decoder, struct pe_cursor *cursor, uint64_t *offsets,
-                         size_t capacity);
-/* The place and time of every record. A sample with an unknown id is PE_NOT_SAMPLE | PE_NO_EVENT. */
-int pe_scan(const struct pe_decoder *decoder, struct pe_cursor *cursor, uint64_t *places, uint64_t *times,
-            size_t capacity);
-
 /* Where to put each column; NULL for those that are not wanted. */
 struct pe_columns {
     int32_t *event;

@@ -77,11 +77,12 @@ static void locate_branches(struct walk *walk, struct fields *fields, uint64_t b
     if (!(branch_type & BRANCH_COUNTERS) != !(variant & OTHER_COUNTERS)) fields->branch_counters = pass(walk, count, 8);
 }
 
-static inline int locate_variant(const struct pe_layout *layout, struct walk walk, int variant, struct fields *fields) {
+/* The words before the first field whose size varies. */
+static void locate_head(const struct pe_layout *layout, struct head *head) {
     uint64_t type = layout->sample_type;
-    uint16_t *scalar = fields->scalar;
-    *fields = (struct fields){0};
-
+    struct walk walk = {NULL, UINT16_MAX, sizeof(struct pe_header), 0, 0};
+    uint16_t *scalar = head->fields.scalar;
+    *head = (struct head){.layout = layout};
     if (type & SAMPLE_IDENTIFIER) scalar[PE_ID] = word(&walk);
     if (type & SAMPLE_IP) scalar[PE_IP] = word(&walk);
     if (type & SAMPLE_TID) scalar[PE_TID] = (scalar[PE_PID] = word(&walk)) + 4;
@@ -91,6 +92,18 @@ static inline int locate_variant(const struct pe_layout *layout, struct walk wal
     if (type & SAMPLE_STREAM_ID) scalar[PE_STREAM_ID] = word(&walk);
     if (type & SAMPLE_CPU) scalar[PE_CPU] = word(&walk);
     if (type & SAMPLE_PERIOD) scalar[PE_PERIOD] = word(&walk);
+    head->size = walk.at;
+}
+
+/* Flattened, so that the walk stays in registers. */
+static __attribute__((flatten)) int locate_variant(const struct head *head, const unsigned char *record, size_t size,
+                                                   int swap, int variant, struct fields *fields) {
+    const struct pe_layout *layout = head->layout;
+    uint64_t type = layout->sample_type;
+    struct walk walk = {record, size, head->size, swap, 0};
+    uint16_t *scalar = fields->scalar;
+    *fields = head->fields;
+
     if (type & SAMPLE_READ) locate_read(&walk, fields, layout->read_format);
     if (type & SAMPLE_CALLCHAIN) ragged(&walk, fields, PE_CALLCHAIN, next_value(&walk), 8);
     if (type & SAMPLE_RAW) {
@@ -120,14 +133,16 @@ static inline int locate_variant(const struct pe_layout *layout, struct walk wal
     return !walk.overrun;
 }
 
-int locate(const struct pe_layout *layout, const unsigned char *record, size_t size, int swap, struct fields *fields) {
-    struct walk walk = {record, size, sizeof(struct pe_header), swap, 0};
-    int fits = locate_variant(layout, walk, 0, fields);
+int locate(struct head *head, const struct pe_layout *layout, const unsigned char *record, size_t size, int swap,
+           struct fields *fields) {
+    if (head->layout != layout) locate_head(layout, head);
+    if (size < head->size) return 0;
+    int fits = locate_variant(head, record, size, swap, 0, fields);
     if ((fits && !fields->left_over) || !(layout->sample_type & SAMPLE_BRANCH_STACK)) return fits;
 
     for (int variant = 1; variant < N_VARIANTS; variant++) {
         struct fields other;
-        if (locate_variant(layout, walk, variant, &other) && !other.left_over) {
+        if (locate_variant(head, record, size, swap, variant, &other) && !other.left_over) {
             *fields = other;
             return 1;
         }

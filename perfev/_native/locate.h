@@ -17,5 +17,13 @@ static inline int is_fixed(const struct pe_layout *layout) {
                                     SAMPLE_HIPERF_SERVER_PIDS));
 }
 
+/* What all samples of one layout have in common. It starts as zeros, and `locate` keeps it between calls. */
+struct head {
+    const struct pe_layout *layout;
+    size_t size;
+    struct fields fields;
+};
+
 /* Returns 0 if the fields do not fit in the record. */
-int locate(const struct pe_layout *layout, const unsigned char *record, size_t size, int swap, struct fields *fields);
+int locate(struct head *head, const struct pe_layout *layout, const unsigned char *record, size_t size, int swap,
+           struct fields *fields);

@@ -3,12 +3,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct pe_order {
-    uint64_t *sample_places, *sample_times;
-    uint64_t *other_places, *other_times;
-    uint64_t *other_ranks; /* how many samples come before each */
+struct pe_timed {
+    uint64_t *places, *times;
+    size_t count;
 };
 
-size_t pe_count_samples(const uint64_t *places, size_t count);
-/* Merges what pe_scan found, and parts the samples from the other records. Returns 0 or -ENOMEM. */
-int pe_merge(const uint64_t *places, const uint64_t *times, size_t count, const struct pe_order *out);
+/* Writes those of `in` whose times are from `earliest` to `latest` where they belong in the sorted list `out`.
+ * Returns 0 or -ENOMEM. */
+int pe_merge(const struct pe_timed *in, uint64_t earliest, uint64_t latest, const struct pe_timed *out);
+/* For two sorted lists, how many of the samples come before each of the others. */
+void pe_rank(const struct pe_timed *samples, const struct pe_timed *others, uint64_t *ranks);

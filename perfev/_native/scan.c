@@ -1,20 +1,52 @@
-/* Walking a run of records: where each is, whose it is, and when it happened. */
+#include "scan.h"
+
 #include "bytes.h"
 
-int pe_find_tool_records(const struct pe_decoder *decoder, struct pe_cursor *cursor, uint64_t *offsets,
-                         size_t capacity) {
+/* Each header says where the next is, so without this every one of them would be a cache miss. */
+static inline void read_ahead(const unsigned char *record, size_t size) {
+    __builtin_prefetch(record + 64 * size);
+}
+
+int pe_frame(const struct pe_decoder *decoder, struct pe_cursor *cursor, size_t stop, uint64_t *restrict tool_offsets,
+             size_t capacity) {
     int swap = needs_swap(decoder), result = PE_OK;
-    size_t offset = cursor->offset;
-    for (size_t size; offset < decoder->size && !(result = frame(decoder, offset, swap, &size)); offset += size) {
-        if (record_type(decoder->data + offset, swap) < RECORD_FIRST_TOOL_TYPE) continue;
-        if (cursor->count == capacity) {
-            result = PE_FULL;
-            break;
+    struct pe_cursor at = *cursor;
+    for (size_t size; at.offset < decoder->size && !(result = frame(decoder, at.offset, swap, &size)); at.offset += size) {
+        read_ahead(decoder->data + at.offset, size);
+        uint32_t type = record_type(decoder->data + at.offset, swap);
+        if (type == RECORD_SAMPLE) {
+            if (at.offset >= stop) break;
+            at.samples++;
+            continue;
         }
-        offsets[cursor->count++] = offset;
+        if (type >= RECORD_FIRST_TOOL_TYPE) {
+            if (at.tools == capacity) {
+                result = PE_FULL;
+                break;
+            }
+            tool_offsets[at.tools++] = at.offset;
+        }
+        at.others++;
     }
-    cursor->offset = offset;
+    *cursor = at;
     return result;
+}
+
+static int starts_a_chain_of_records(const struct pe_decoder *decoder, size_t offset, int swap) {
+    enum { CONVINCING = 16, TYPES = 128 };
+    for (size_t found = 0, size; found < CONVINCING && offset < decoder->size; found++, offset += size) {
+        if (frame(decoder, offset, swap, &size)) return 0;
+        uint32_t type = record_type(decoder->data + offset, swap);
+        if (found ? !type || type >= TYPES : type != RECORD_SAMPLE) return 0;
+    }
+    return 1;
+}
+
+size_t pe_guess_sample(const struct pe_decoder *decoder, size_t start) {
+    enum { PATIENCE = 1 << 18 };
+    for (size_t offset = (start + 3) / 4 * 4; offset < decoder->size && offset - start < PATIENCE; offset += 4)
+        if (starts_a_chain_of_records(decoder, offset, needs_swap(decoder))) return offset;
+    return decoder->size;
 }
 
 static size_t size_of_fields(uint64_t sample_type, uint64_t fields) {
@@ -66,25 +98,25 @@ static size_t event_of_id(const struct pe_decoder *decoder, uint64_t id) {
     return id ? PE_NO_EVENT : 0; /* records that a tool made up have the id 0 */
 }
 
-int pe_scan(const struct pe_decoder *decoder, struct pe_cursor *cursor, uint64_t *restrict places,
-            uint64_t *restrict times, size_t capacity) {
-    int swap = needs_swap(decoder), result = PE_OK;
+struct pe_scanned pe_scan(const struct pe_decoder *source, size_t offset, const struct pe_timed *sample_list,
+                          const struct pe_timed *other_list) {
+    /* Copies, which the compiler can tell apart from what is written. */
+    const struct pe_decoder copy = *source, *decoder = &copy;
+    const struct pe_timed samples = *sample_list, others = *other_list;
+    int swap = needs_swap(decoder);
     /* The id says which layout applies, so every layout has it where the first does. */
     struct position id_at = decoder->n_layouts > 1 ? id_position(decoder->layouts) : (struct position){0, 0};
     struct position time_at = {0, 0};
-    size_t offset = cursor->offset, count = cursor->count;
+    size_t n_samples = 0, n_others = 0, strays = 0;
     size_t timed_event = PE_NO_EVENT, cached_event = event_of_id(decoder, 0);
-    uint64_t last = cursor->last_time, newest = cursor->newest_time, cached_id = 0;
+    uint64_t last = 0, newest = 0, cached_id = 0;
 
-    for (size_t size; offset < decoder->size && !(result = frame(decoder, offset, swap, &size)); offset += size) {
-        if (count == capacity) {
-            result = PE_FULL;
-            break;
-        }
+    for (size_t size; !frame(decoder, offset, swap, &size); offset += size) {
         const unsigned char *record = decoder->data + offset;
-        __builtin_prefetch(record + 2048);
+        read_ahead(record, size);
         uint32_t type = record_type(record, swap);
         int is_sample = type == RECORD_SAMPLE;
+        if (is_sample ? n_samples == samples.count : n_others == others.count) break;
         size_t event = type < RECORD_FIRST_TOOL_TYPE && decoder->n_layouts ? 0 : PE_NO_EVENT;
         uint64_t id, time = type < RECORD_FIRST_TOOL_TYPE ? last : newest;
 
@@ -92,18 +124,25 @@ int pe_scan(const struct pe_decoder *decoder, struct pe_cursor *cursor, uint64_t
             if (id != cached_id) cached_event = event_of_id(decoder, cached_id = id);
             event = cached_event == PE_NO_EVENT && !is_sample ? 0 : cached_event;
         }
-        if (event < decoder->n_layouts) {
+        int is_known = event < decoder->n_layouts;
+        if (is_known) {
             if (event != timed_event) time_at = time_position(&decoder->layouts[timed_event = event]);
-            if (load_field(record, size, is_sample, time_at, swap, &time) && is_sample) last = time;
-            if (last > newest) newest = last;
-            if (time == UINT64_MAX && !is_sample) time = 0; /* another way in which tools say "from the start" */
+            load_field(record, size, is_sample, time_at, swap, &time);
         }
-        int decodable = is_sample && event < decoder->n_layouts;
-        places[count] = (uint64_t)offset << PE_OFFSET_SHIFT | (decodable ? 0 : PE_NOT_SAMPLE) | event;
-        times[count++] = time;
+        uint64_t place = (uint64_t)offset << PE_OFFSET_SHIFT | event;
+        if (is_sample) {
+            last = time;
+            if (time > newest) newest = time;
+            strays += !is_known;
+            samples.places[n_samples] = is_known ? place : place | PE_NOT_SAMPLE;
+            samples.times[n_samples++] = time;
+        } else {
+            others.places[n_others] = place | PE_NOT_SAMPLE;
+            /* All ones is another way in which tools say "from the start". */
+            others.times[n_others++] = is_known && time == UINT64_MAX ? 0 : time;
+        }
     }
-    *cursor = (struct pe_cursor){offset, count, last, newest};
-    return result;
+    return (struct pe_scanned){strays, newest};
 }
 
 size_t pe_gather(const struct pe_decoder *decoder, const uint64_t *places, size_t count, char *out) {

@@ -5,11 +5,13 @@ from collections.abc import Collection
 import numpy as np
 
 from perfev.abi.enums import ReadFormat, RecordType
+from perfev.perfdata.chunks import Chunk
 from perfev.perfdata.description import DESCRIBING_RECORDS, UPDATE_NAME, Description
 from perfev.records import LostSamples
 from perfev.records.arrays import Array
-from perfev.records.decoder import Decoder, Index, events_of, offsets_of
+from perfev.records.decoder import Decoder, events_of, offsets_of
 from perfev.records.event import Loss
+from perfev.records.index import Index, index_of
 from perfev.records.recording import BY_BPF_FILTER, Recording
 
 _BOOKKEEPING = (*DESCRIBING_RECORDS, RecordType.FINISHED_ROUND, RecordType.FINISHED_INIT)
@@ -24,10 +26,10 @@ class Assembler:
         self._reported = Loss()
         self._totals: Loss | None = None
 
-    def recording(self, data: Array, origin: int, *, is_last: bool) -> Recording:
+    def recording(self, chunk: Chunk, *, is_last: bool) -> Recording:
         description = self._description
-        decoder = Decoder(data, description.events, description.byteorder, origin)
-        index, times, _ = decoder.index()
+        decoder = Decoder(chunk.data, description.events, description.byteorder, chunk.origin)
+        index, times, _ = index_of(decoder, chunk.framing)
         places = index.other_places
         types = decoder.types(places)
         keep = ~np.isin(types, _BOOKKEEPING)

@@ -12,6 +12,7 @@ from perfev.perfdata.header import CutShort
 from perfev.perfdata.source import Budget, Input, zstd_module
 from perfev.records.arrays import Array, allocate
 from perfev.records.decoder import Decoder
+from perfev.records.framing import Framing, frame
 from perfev.records.recording import joined
 
 _COMPRESSED = RecordType.COMPRESSED, RecordType.COMPRESSED2
@@ -24,6 +25,7 @@ class Chunk(NamedTuple):
     data: Array
     origin: int
     """Where it starts in the file, or where the compressed records that it came from do."""
+    framing: Framing | None = None
 
 
 class ChunkReader:
@@ -47,11 +49,13 @@ class ChunkReader:
         rest, origin = np.empty(0, np.uint8), self._start
         while len(data := self._read_after(rest, chunk_size)) > len(rest):
             walk = Decoder(data, (), self._description.byteorder, origin)
-            offsets, end, damage = walk.tool_records()
-            yield from self._merged(self._pieces(walk, offsets, end), origin, chunk_size)
-            if damage:
-                raise CutShort(damage.message, damage.offset)
-            rest, origin = data[end:], origin + end
+            framing = frame(walk)
+            for chunk in self._merged(self._pieces(walk, framing.tool_offsets, framing.end), origin, chunk_size):
+                is_unchanged = chunk.data.ctypes.data == data.ctypes.data and len(chunk.data) == framing.end
+                yield chunk._replace(framing=framing) if is_unchanged else chunk
+            if framing.damage:
+                raise CutShort(framing.damage.message, framing.damage.offset)
+            rest, origin = data[framing.end :], origin + framing.end
         if len(rest) or self._stream.cut_short:
             raise CutShort("the file is cut short within a record", origin)
         # `perf record -z` can fail to write its last block. perf reads such a file as complete.
@@ -110,10 +114,10 @@ class ChunkReader:
             self._budget.check(self._budget.inflated)
 
             data = self._inflated_rest + fresh
-            _, end, damage = Decoder(np.frombuffer(data, np.uint8), (), byteorder).tool_records()
-            self._inflated_rest = data[end:]
-            yield data[:end]
-            if damage or len(self._inflated_rest) > _INFLATE_STEP * 64:
+            framing = frame(Decoder(np.frombuffer(data, np.uint8), (), byteorder))
+            self._inflated_rest = data[framing.end :]
+            yield data[: framing.end]
+            if framing.damage or len(self._inflated_rest) > _INFLATE_STEP * 64:
                 raise CutShort("a compressed record holds something other than records", origin)
 
     @staticmethod

@@ -9,21 +9,22 @@ from perfev.abi.enums import RecordType
 from perfev.errors import warn
 from perfev.perfdata.chunks import Chunk
 from perfev.perfdata.datafile import DataFile
+from perfev.perfdata.description import Description
 from perfev.records.arrays import Array
 from perfev.records.decoder import Decoder
+from perfev.records.index import END_OF_TIME, index_of
 from perfev.records.recording import joined
 
 WINDOW = 64 << 20  # how far out of order a file without round markers may be
-_END_OF_TIME = 2**64 - 1
 _LEAST_CHUNK = 256 << 10
 
 
 class _Waiting:
     """One chunk's records that have not been given out, in time order."""
 
-    def __init__(self, decoder: Decoder) -> None:
-        index, sample_times, other_times = decoder.index(quiet=True)
-        self.decoder = decoder
+    def __init__(self, chunk: Chunk, description: Description) -> None:
+        self.decoder = decoder = Decoder(chunk.data, description.events, description.byteorder, chunk.origin)
+        index, sample_times, other_times = index_of(decoder, chunk.framing, quiet=True)
         self.places = index.merged()
         self.times = np.insert(sample_times, index.other_ranks, other_times)
         self.first_sample_time = int(sample_times[0]) if len(sample_times) else 0
@@ -64,8 +65,8 @@ class _Lane:
             self.settled = min(self._earliest)
 
 
-def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Array, int, bool]]:
-    """Runs of records, each later than the one before, with a file offset and whether it is the last."""
+def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Chunk, bool]]:
+    """Runs of records, each later than the one before, and whether it is the last."""
     chunk_size = max(batch_size // len(file.lanes), min(batch_size, _LEAST_CHUNK))
     window_chunks = max(WINDOW // len(file.lanes) // chunk_size, 4)
     lanes = [_Lane(file.chunks(lane, chunk_size), lane.is_live, window_chunks) for lane in file.lanes]
@@ -78,12 +79,12 @@ def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Array, int, 
             lanes.remove(lane)
         else:
             origin = chunk.origin
-            waiting.append(_Waiting(Decoder(chunk.data, file.description.events, file.description.byteorder, origin)))
+            waiting.append(_Waiting(chunk, file.description))
             lane.note(waiting[-1])
             if 0 < waiting[-1].first_sample_time < given_until and not has_warned:
                 has_warned = True
                 warn("the file is further out of time order than stream() looks ahead; load() sorts all of it")
-        limit = min((lane.settled for lane in lanes), default=_END_OF_TIME)
+        limit = min((lane.settled for lane in lanes), default=END_OF_TIME)
         has_seen_time = has_seen_time or bool(waiting and waiting[-1].times[-1:].any())
         # Records without a time need no order, but once there are timed ones, those before them wait with them.
         if lanes and not limit and (has_seen_time or not file.description.attrs):
@@ -98,4 +99,4 @@ def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Array, int, 
             waiting = [each for each in waiting if len(each.places)]
             is_last = not lanes and step == limit
             if len(data) or is_last:
-                yield data, origin, is_last
+                yield Chunk(data, origin), is_last

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from perfev.errors import EventError, FormatError
 from perfev.perfdata.assembly import Assembler
+from perfev.perfdata.chunks import Chunk
 from perfev.perfdata.datafile import DataFile, opened
 from perfev.perfdata.ordering import ordered_runs
 from perfev.perfdata.source import DEFAULT_MAX_RATIO, Source
@@ -30,9 +31,9 @@ def load(
     with opened(source, partial, max_ratio) as file:
         chunks = [chunk for lane in file.lanes for chunk in file.chunks(lane, None)]
         _check_has_events(file)
-        data, origin = joined([chunk.data for chunk in chunks]), chunks[0].origin if chunks else 0
-        del chunks
-        return Assembler(file.description, only).recording(data, origin, is_last=True)
+        if len(chunks) != 1:
+            chunks = [Chunk(joined([chunk.data for chunk in chunks]), chunks[0].origin if chunks else 0)]
+        return Assembler(file.description, only).recording(chunks[0], is_last=True)
 
 
 def stream(
@@ -57,9 +58,9 @@ def _batches(
 ) -> Iterator[Recording]:
     with opened(source, partial, max_ratio) as file:
         assembler = Assembler(file.description, only)
-        for data, origin, is_last in ordered_runs(file, batch_size):
+        for chunk, is_last in ordered_runs(file, batch_size):
             _check_has_events(file)
-            batch = assembler.recording(data, origin, is_last=is_last)
+            batch = assembler.recording(chunk, is_last=is_last)
             if is_last or len(batch.samples) or len(batch._index.other_places):
                 yield batch
 

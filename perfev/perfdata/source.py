@@ -9,7 +9,7 @@ from typing import IO, Any, TypeAlias
 
 from perfev._text import size_text
 from perfev.errors import FormatError
-from perfev.records.parallel import in_shares
+from perfev.records import parallel
 from perfev.targets import Path
 
 Source: TypeAlias = Path | IO[bytes]
@@ -17,7 +17,7 @@ Source: TypeAlias = Path | IO[bytes]
 FREE_EXPANSION = 256 << 20
 DEFAULT_MAX_RATIO = 1000
 _FREE_RECORDS = 1 << 17
-_LEAST_SHARE, _MAX_READ = 16 << 20, 1 << 30  # bytes that are worth a thread; the kernel reads under 2 GiB a call
+_MAX_READ = 1 << 30  # the kernel reads under 2 GiB a call
 _COPY_SIZE = 1 << 20
 _SIGNATURES = {b"\x1f\x8b": "gzip", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bzip2"}
 
@@ -129,7 +129,7 @@ class Input(io.RawIOBase):
             end = start + os.preadv(self._file.fileno(), [view[start:stop]], position + start)
             return end, end == stop
 
-        shares = in_shares(read, min(len(view), _MAX_READ), _LEAST_SHARE)
+        shares = parallel.in_shares(read, min(len(view), _MAX_READ), parallel.LEAST_BYTES)
         size = next((end for end, is_whole in shares if not is_whole), shares[-1][0])
         self._file.seek(position + size)
         return size

@@ -15,9 +15,10 @@ from perfev.records import kinds
 from perfev.records.arrays import Array, Column, Labels, Selection, as_selection
 from perfev.records.aux import AuxChunk, pair_aux
 from perfev.records.columns import Columns
-from perfev.records.decoder import Decoder, Index, events_of, offsets_of
+from perfev.records.decoder import Decoder, events_of, offsets_of
 from perfev.records.event import Loss, RecordedEvent
 from perfev.records.fields import COLUMNS
+from perfev.records.index import Index, index_of
 from perfev.records.kinds import Record
 from perfev.records.metadata import Metadata
 from perfev.records.sample import Sample
@@ -227,5 +228,5 @@ def decode_recording(
 ) -> Recording:
     """Buffers of whole records as a Recording. With no ``loss`` given, it is what their LOST records say."""
     decoder = Decoder(joined(pieces), events, metadata.byteorder)
-    index, times, _ = decoder.index()
+    index, times, _ = index_of(decoder)
     return Recording(decoder, index, metadata, loss or Loss(decoder.announced_lost(index.other_places)), times=times)

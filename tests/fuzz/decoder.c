@@ -4,13 +4,31 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "decode.h"
-#include "order.h"
+#include "scan.h"
 
 static void *allocations[64];
 static size_t n_allocations;
 
 static void *allocate(size_t count, size_t size) { return allocations[n_allocations++] = malloc(count * size); }
+
+static struct pe_timed timed(size_t count) {
+    uint64_t *places = allocate(count, 8);
+    return (struct pe_timed){places, allocate(count, 8), count};
+}
+
+static int precedes(struct pe_timed a, size_t i, struct pe_timed b, size_t j) {
+    return a.times[i] < b.times[j] || (a.times[i] == b.times[j] && a.places[i] < b.places[j]);
+}
+
+/* In two stretches of time, as two threads would. */
+static struct pe_timed sorted(struct pe_timed in) {
+    struct pe_timed out = timed(in.count);
+    uint64_t middle = in.count ? in.times[in.count / 2] : 0;
+    assert(pe_merge(&in, middle, UINT64_MAX, &out) == 0);
+    assert(!middle || pe_merge(&in, 0, middle - 1, &out) == 0);
+    for (size_t i = 1; i < out.count; i++) assert(precedes(out, i - 1, out, i));
+    return out;
+}
 
 static void decode(const struct pe_decoder *decoder, const uint64_t *places, size_t count, size_t branch_size) {
     struct pe_columns columns = {allocate(count, 4), allocate(count, 1), allocate(count, 1), {0}, {0}, 0, 0};
@@ -44,21 +62,22 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
     struct pe_decoder decoder = {input + sizeof given, size - sizeof given, given[0].flags & 2, layouts,
                                  (size_t)(given[0].flags >> 2) % 3, ids, id_events, 2};
 
-    size_t capacity = size / 8;
-    uint64_t *places = allocate(capacity, 8), *times = allocate(capacity, 8);
-    struct pe_cursor walk = {0}, scan = {0};
-    pe_find_tool_records(&decoder, &walk, places, capacity);
-    pe_scan(&decoder, &scan, places, times, capacity);
-    assert(walk.offset == scan.offset && scan.offset <= decoder.size);
-    assert(pe_gather(&decoder, places, scan.count, allocate(scan.offset, 1)) == scan.offset);
+    struct pe_cursor walk = {0};
+    pe_frame(&decoder, &walk, decoder.size, allocate(size / 8, 8), size / 8);
+    assert(walk.offset <= decoder.size && pe_guess_sample(&decoder, decoder.size / 2) <= decoder.size);
+    struct pe_timed samples = timed(walk.samples), others = timed(walk.others);
+    size_t strays = pe_scan(&decoder, 0, &samples, &others).strays;
+    size_t sample_bytes = pe_gather(&decoder, samples.places, samples.count, NULL);
+    assert(pe_gather(&decoder, others.places, others.count, allocate(walk.offset - sample_bytes, 1)) == walk.offset - sample_bytes);
 
-    size_t samples = pe_count_samples(places, scan.count), others = scan.count - samples;
-    struct pe_order order = {allocate(samples, 8), allocate(samples, 8), allocate(others, 8), allocate(others, 8), allocate(others, 8)};
-    assert(pe_merge(places, times, scan.count, &order) == 0);
-    for (size_t i = 1; i < samples; i++)
-        assert(order.sample_times[i - 1] < order.sample_times[i] ||
-               (order.sample_times[i - 1] == order.sample_times[i] && order.sample_places[i - 1] < order.sample_places[i]));
-    decode(&decoder, order.sample_places, samples, given[1].flags & 2 ? 32 : 40);
+    samples = sorted(samples), others = sorted(others);
+    uint64_t *ranks = allocate(others.count, 8);
+    pe_rank(&samples, &others, ranks);
+    for (size_t i = 0; i < others.count; i++) {
+        assert(!ranks[i] || precedes(samples, ranks[i] - 1, others, i));
+        assert(ranks[i] == samples.count || precedes(others, i, samples, ranks[i]));
+    }
+    if (!strays) decode(&decoder, samples.places, samples.count, given[1].flags & 2 ? 32 : 40);
 
     while (n_allocations) free(allocations[--n_allocations]);
     return 0;

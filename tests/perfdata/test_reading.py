@@ -122,8 +122,8 @@ def test_the_totals_of_switch_output_are_not_this_file_s():
 
 
 def test_threads_decode_what_one_would(monkeypatch, tmp_path):
-    monkeypatch.setattr("perfev.records.decoder._LEAST_SHARE", 7)
-    monkeypatch.setattr(source, "_LEAST_SHARE", 100)
+    monkeypatch.setattr("perfev.records.parallel.LEAST_RECORDS", 7)
+    monkeypatch.setattr("perfev.records.parallel.LEAST_BYTES", 100)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(5))
     attrs, records, expected = encoding.random_recording(2, count=1000)
     (tmp_path / "file").write_bytes(seekable_file(attrs, records))
