@@ -1,6 +1,7 @@
 """Sharing out work that releases the GIL."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -17,14 +18,35 @@ def share_count(size: int, least_share: int) -> int:
 
 
 def in_threads(work: Callable[..., _T], *arguments: Sequence[Any]) -> list[_T]:
-    """Like ``map``, with a thread for each call that lasts only as long as this one."""
-    if len(arguments[0]) < 2:
-        return list(map(work, *arguments))
-    from concurrent.futures import ThreadPoolExecutor
+    """Like ``map``, with a thread for each call. Not an executor, which refuses work in an ``atexit`` handler."""
+    calls = list(zip(*arguments, strict=True))
+    if len(calls) < 2:
+        return [work(*call) for call in calls]
+    results: dict[int, _T] = {}
+    errors: dict[int, Exception] = {}
 
-    with ThreadPoolExecutor(len(arguments[0]) - 1) as pool:
-        others = pool.map(work, *(each[1:] for each in arguments))
-        return [work(*(each[0] for each in arguments)), *others]
+    def run(number: int) -> None:
+        try:
+            results[number] = work(*calls[number])
+        except Exception as error:
+            errors[number] = error
+
+    threads = []
+    try:
+        for number in range(1, len(calls)):
+            thread = threading.Thread(target=run, args=[number], name="perfev-decode")
+            try:
+                thread.start()
+                threads.append(thread)
+            except RuntimeError:  # a limit on threads, or the interpreter is ending
+                run(number)
+        run(0)
+    finally:
+        for thread in threads:
+            thread.join()
+    if errors:
+        raise errors.pop(min(errors))
+    return [results[number] for number in range(len(calls))]
 
 
 def in_shares(work: Callable[[int, int], _T], size: int, least_share: int) -> list[_T]:

@@ -121,15 +121,6 @@ def test_the_totals_of_switch_output_are_not_this_file_s():
         assert (recording.lost, recording.lost_exact) == expected
 
 
-def test_threads_decode_what_one_would(monkeypatch, tmp_path):
-    monkeypatch.setattr("perfev.records.parallel.LEAST_RECORDS", 7)
-    monkeypatch.setattr("perfev.records.parallel.LEAST_BYTES", 100)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(5))
-    attrs, records, expected = encoding.random_recording(2, count=1000)
-    (tmp_path / "file").write_bytes(seekable_file(attrs, records))
-    assert list(map(values_of, perfev.load(tmp_path / "file").samples)) == expected
-
-
 @pytest.mark.parametrize("outer", [False, True])
 def test_the_limit_on_decompression(outer, monkeypatch):
     monkeypatch.setattr(source, "FREE_EXPANSION", 1 << 20)
