@@ -47,6 +47,11 @@ struct block {
     int uniform; /* and its fields too, so only the first row's are filled in */
 };
 
+static inline void prefetch_next_block(const struct block *block, void *column, size_t width) {
+    char *next = (char *)column + (block->first_row + block->rows) * width;
+    for (size_t at = 0; at < BLOCK * width; at += 64) __builtin_prefetch(next + at, 1);
+}
+
 /* The usual case: one place in every record, in our own byte order. */
 static void copy_scalar(const struct block *block, int scalar, void *column) {
     const struct sample *samples = block->samples;
@@ -65,11 +70,16 @@ static void copy_scalar(const struct block *block, int scalar, void *column) {
 static void fill_scalar(const struct block *block, int scalar, void *column, int swap) {
     const size_t rows = block->rows, step = !block->uniform;
     struct part part = part_of(scalar, block->samples[0].layout);
+    prefetch_next_block(block, column, scalar <= PE_CPU ? 4 : 8);
     int is_in_one_place = block->alike && block->fields[0].scalar[scalar];
     for (size_t i = 1; step && is_in_one_place && i < rows; i++)
         is_in_one_place = block->fields[i].scalar[scalar] == block->fields[0].scalar[scalar];
     if (is_in_one_place && !swap && part.mask == UINT64_MAX) {
         copy_scalar(block, scalar, column);
+        return;
+    }
+    if (block->uniform && !block->fields[0].scalar[scalar] && scalar > PE_CPU) {
+        for (size_t i = 0; i < rows; i++) ((uint64_t *)column)[block->first_row + i] = part.if_absent;
         return;
     }
     for (size_t i = 0, row = block->first_row; i < rows; i++, row++) {

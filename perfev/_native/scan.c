@@ -136,6 +136,16 @@ struct pe_scanned pe_scan(const struct pe_decoder *source, size_t offset, const 
             strays += !is_known;
             samples.places[n_samples] = is_known ? place : place | PE_NOT_SAMPLE;
             samples.times[n_samples++] = time;
+            if (swap || !is_known || !time_at.in_sample || time_at.in_sample + 8 > size || id_at.in_sample + 8 > size) continue;
+            /* Most samples have the header and the id of the one before, and then only their times are news. */
+            const uint64_t header = load64(record, 0), own_id = load64(record + id_at.in_sample, 0);
+            for (; n_samples < samples.count && offset + 2 * size <= decoder->size; offset += size) {
+                read_ahead(record += size, size);
+                if (load64(record, 0) != header || load64(record + id_at.in_sample, 0) != own_id) break;
+                samples.places[n_samples] = place += (uint64_t)size << PE_OFFSET_SHIFT;
+                samples.times[n_samples++] = last = load64(record + time_at.in_sample, 0);
+                if (last > newest) newest = last;
+            }
         } else {
             others.places[n_others] = place | PE_NOT_SAMPLE;
             /* All ones is another way in which tools say "from the start". */
