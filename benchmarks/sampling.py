@@ -87,6 +87,7 @@ def bench_gil_held(scratch: Path) -> Iterator[Result]:
         ["cc", "-O2", "-shared", "-fPIC", "-xc", "-", "-o", scratch / "calls.so"], input=source.encode(), check=True
     )
     call = ctypes.PyDLL(str(scratch / "calls.so")).call
+    bytearray(31 << 20)  # as in any long-running program: once it is freed, malloc copies blocks up to that size
     try:
         sampler = perfev.Sampler("syscalls:sys_enter_getppid")
     except perfev.UnsupportedError as error:

@@ -11,6 +11,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "block.h"
 #include "sink.h"
 #include "system.h"
 
@@ -153,7 +154,7 @@ void pe_sink_free(struct pe_sink **owner) {
     pthread_mutex_unlock(&lifecycle_lock);
     pe_close(&sink->fd);
     free(sink->taps);
-    free(sink->memory);
+    block_free(sink->memory);
     free(sink);
 }
 
@@ -206,4 +207,4 @@ void pe_sink_take(struct pe_sink *sink, int frees_room, struct pe_buffer *buffer
     pthread_mutex_unlock(&sinks_lock);
 }
 
-void pe_buffer_free(char *memory) { free(memory); }
+void pe_buffer_free(char *memory) { block_free(memory); }

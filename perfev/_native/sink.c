@@ -1,20 +1,16 @@
 #include "sink.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "block.h"
 #include "uapi.h"
 
 static int put_in_memory(struct pe_sink *sink, uint64_t at, const char *bytes, size_t size) {
-    if (at + size > sink->capacity) {
-        size_t capacity = (at + size) / 2 * 3 + 4096;
-        char *grown = realloc(sink->memory, capacity);
-        if (!grown) return -ENOMEM;
-        sink->memory = grown;
-        sink->capacity = capacity;
-    }
+    char *memory = block_reserve(sink->memory, at + size);
+    if (!memory) return -ENOMEM;
+    sink->memory = memory;
     if (size) memcpy(sink->memory + at, bytes, size);
     return 0;
 }
@@ -121,7 +117,7 @@ int sink_append(struct pe_sink *sink, const char *records, size_t size) {
 struct pe_buffer sink_take(struct pe_sink *sink, int frees_room) {
     struct pe_buffer buffer = {sink->memory, sink->status.kept_bytes};
     sink->memory = NULL;
-    sink->status.kept_bytes = sink->capacity = 0;
+    sink->status.kept_bytes = 0;
     if (frees_room) sink->charged_bytes = 0;
     return buffer;
 }

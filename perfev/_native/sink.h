@@ -10,8 +10,7 @@ struct pe_sink {
     size_t n_taps;
     struct pe_sink_status status;
 
-    char *memory;
-    size_t capacity;
+    char *memory; /* see block.h */
     uint64_t max_bytes;
     uint64_t charged_bytes; /* what counts against max_bytes */
 
