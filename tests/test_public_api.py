@@ -9,7 +9,10 @@ import dis
 import enum
 import inspect
 import io
+import re
+import sys
 import types
+import typing
 from pathlib import Path
 from unittest import mock
 
@@ -60,7 +63,7 @@ def members(name, cls):
         return
     if issubclass(cls, BaseException):
         yield from (f"{name} is a {base.__name__}" for base in cls.__mro__[1:-3])
-    if cls.__name__ in CONSTRUCTED:
+    if cls.__name__ in CONSTRUCTED and not name.startswith("perfev.records."):
         yield from parameters(name, cls.__init__ if not dataclasses.is_dataclass(cls) else cls)
     for key in {key for base in ours for key in (*vars(base), *inspect.get_annotations(base), *set_by_init(base))}:
         if not key.startswith("_") or key in _PROTOCOLS:
@@ -88,6 +91,41 @@ def library(module):
             yield from parameters(name, value)
 
 
+def is_our_class(value):
+    return isinstance(value, type) and value.__module__.startswith("perfev")
+
+
+def classes_named_by(cls_or_function):
+    """perfev's classes in the annotations of what a function returns, or of a class's public members."""
+    namespace = vars(sys.modules[cls_or_function.__module__])
+    if isinstance(cls_or_function, type):
+        item_types = (item for base in getattr(cls_or_function, "__orig_bases__", ()) for item in typing.get_args(base))
+        yield from filter(is_our_class, item_types)
+        for key, member in vars(cls_or_function).items():
+            function = getattr(member, "fget", getattr(member, "func", member))
+            if not key.startswith("_") and inspect.isfunction(function):
+                yield from classes_named_by(function)
+    annotations = inspect.get_annotations(cls_or_function)
+    for key, annotation in annotations.items():
+        if key == "return" or (isinstance(cls_or_function, type) and not key.startswith("_")):
+            yield from filter(is_our_class, map(namespace.get, re.findall(r"\w+", str(annotation))))
+
+
+def exported(module):
+    for value in (getattr(module, key) for key in module.__all__):
+        yield from exported(value) if isinstance(value, types.ModuleType) else [value]
+
+
+def returned():
+    """The classes that users get without importing them. Their members are public, and their modules are not."""
+    seen = list(exported(perfev))
+    for each in seen:
+        for cls in classes_named_by(each):
+            if cls not in seen and not cls.__name__.startswith("_"):
+                seen.append(cls)
+                yield from members(f"<{cls.__name__}>", cls)
+
+
 def flags():
     """Those of every parser that the commands and the magics make."""
     made, real = [each for each in vars(magics).values() if isinstance(each, Parser)], Parser.__init__
@@ -105,7 +143,7 @@ def flags():
 
 
 def public_api():
-    return {*library(perfev), *flags()}
+    return {*library(perfev), *returned(), *flags()}
 
 
 def test_nothing_has_gone():

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TypeAlias
 
 from typing_extensions import Self
@@ -34,6 +34,7 @@ class Event:
 
     name: str
     encodings: tuple[Encoding, ...]
+    _: KW_ONLY
     scale: float = 1.0
     unit: str = ""
     max_precise: bool = False
@@ -44,8 +45,8 @@ class Event:
     """A tracepoint's "system:name", whatever the event is called."""
     probe: str | None = None
     """A uprobe's file or a kprobe's function. The kernel takes it by a pointer, which is made at opening."""
-    keep_alive: object = field(default=None, compare=False)
-    """The object whose memory a breakpoint watches."""
+    watched: object = field(default=None, compare=False)
+    """The object whose memory a breakpoint watches, which the event keeps alive."""
 
     @property
     def attrs(self) -> tuple[Attr, ...]:

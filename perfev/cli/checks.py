@@ -150,10 +150,10 @@ def _try_large_pebs(host: Host) -> str | None:
 
 
 def _tracing(host: Host) -> Iterator[Check]:
-    folder = next((mount.path for mount in host.mounts if mount.type == "tracefs"), "/sys/kernel/tracing")
+    folder = next((mount.path for mount in host._mounts if mount.type == "tracefs"), "/sys/kernel/tracing")
     tracefs = _tried(
         "tracefs",
-        lambda: host.tracefs.id("sched", "sched_switch"),
+        lambda: host._tracefs.id("sched", "sched_switch"),
         "the names and formats of tracepoints",
         denied=f"sudo mount -o remount,gid={os.getegid()},mode=750 {folder}",
         absent=f"sudo mount -t tracefs nodev {folder}",

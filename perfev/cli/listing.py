@@ -44,7 +44,7 @@ def main(arguments: Sequence[str]) -> int:
 def _unlisted(host: Host) -> list[str]:
     notes = [] if host.core_pmus else ["Hardware and cache events are not listed: this machine has no hardware PMU."]
     try:
-        host.tracefs.systems()
+        host._tracefs.systems()
     except SystemCallError as error:
         notes.append(f"Tracepoints are not listed: {error.strerror}")
     return notes

@@ -45,4 +45,4 @@ def watch(obj_or_address: Any, access: str = "w", *, length: int | None = None, 
         length = size if length is None else length
     attr = breakpoint_attr(address, length, access)
     name = name or f"mem:{address:#x}/{attr.bp_len}:{access}"
-    return Event(name, (Encoding(attr, "breakpoint"),), keep_alive=owner)
+    return Event(name, (Encoding(attr, "breakpoint"),), watched=owner)

@@ -96,5 +96,5 @@ def _entries(host: Host) -> Iterator[_Entry]:
                 yield _Entry(f"{pmu.family}/{alias_name}{parameters}/", "pmu", (alias_name,), alias.terms, alias.unit)
 
     with contextlib.suppress(SystemCallError):
-        for system, name in host.tracefs.all():
+        for system, name in host._tracefs.all():
             yield _Entry(f"{system}:{name}", "tracepoint")

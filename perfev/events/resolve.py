@@ -138,7 +138,7 @@ def _from_terms(pmus: list[Pmu], given: Terms, host: Host) -> Event:
         choices = ", ".join(families if len(families) > 1 else names)
         raise EventError(f"that event means different things on {choices}; choose one, as in {names[0]}/.../")
     _, scale, unit = encoded[0]
-    return Event("", tuple(each.encoding for each in encoded), scale, unit)
+    return Event("", tuple(each.encoding for each in encoded), scale=scale, unit=unit)
 
 
 def _by_name(name: str, given: Terms, host: Host) -> Event | None:
@@ -155,7 +155,7 @@ def _by_name(name: str, given: Terms, host: Host) -> Event | None:
 def _is_tracepoint(parts: list[str], host: Host) -> bool:
     """Whether a last part that could be modifiers is in fact a tracepoint's name."""
     try:
-        return len(parts) == 2 and parts[0] in host.tracefs.systems() and parts[1] in host.tracefs.names(parts[0])
+        return len(parts) == 2 and parts[0] in host._tracefs.systems() and parts[1] in host._tracefs.names(parts[0])
     except SystemCallError:
         return False
 

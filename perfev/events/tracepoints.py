@@ -22,7 +22,7 @@ def _matching(names: list[str], pattern: str) -> list[str]:
 
 
 def tracepoint_events(system_pattern: str, name_pattern: str, host: Host) -> list[Event]:
-    tracefs = host.tracefs
+    tracefs = host._tracefs
     systems = _matching(tracefs.systems(), system_pattern)
     found = [(system, name) for system in systems for name in _matching(tracefs.names(system), name_pattern)]
     if not found:

@@ -74,7 +74,7 @@ class Host:
 
     @cached_property
     def core_pmus(self) -> tuple[Pmu, ...]:
-        """None on most virtual machines, and several on a hybrid CPU."""
+        """Empty on most virtual machines, and several on a hybrid CPU."""
         return tuple(pmu for pmu in self.pmus.values() if pmu.is_core)
 
     @property
@@ -86,6 +86,7 @@ class Host:
 
     def topology_id(self, cpu: int, level: str) -> int | None:
         """The number of a CPU's "core", "cluster", "die" or "package"."""
+        _check_level(level, [*DOMAIN_FILES])
         name = "physical_package" if level == "package" else level
         return files.read_int(self.path(f"{_CPUS}/cpu{cpu}/topology/{name}_id"))
 
@@ -98,6 +99,7 @@ class Host:
         Empty if that is unknown.
         """
         if level not in self._domains:
+            _check_level(level, [*DOMAIN_FILES, "cache", "node"])
             groups: dict[object, list[int]] = {}
             for cpu in self.online_cpus:
                 groups.setdefault(self._domain_key(cpu, level), []).append(cpu)
@@ -111,26 +113,26 @@ class Host:
         return {node: parse_cpu_list(self.read(f"{_NODES}/node{node}/cpulist") or "") for node in nodes}
 
     @property
-    def mounts(self) -> list[Mount]:
+    def cgroup_root(self) -> str | None:
+        """Where the hierarchy that has the perf_event controller is mounted."""
+        mounts = self._mounts
+        version_1 = [mount.path for mount in mounts if mount.type == "cgroup" and "perf_event" in mount.options]
+        return next(iter(version_1 or [mount.path for mount in mounts if mount.type == "cgroup2"]), None)
+
+    @property
+    def _mounts(self) -> list[Mount]:
         """The mount table, with each path under the root."""
         table = self.read("proc/self/mounts") or self.read("proc/mounts") or ""
         rows = (row for line in table.split("\n") if len(row := line.split(" ")) >= 4)
         return [Mount(self.path(_unescaped(row[1])), row[2], tuple(row[3].split(","))) for row in rows]
 
     @property
-    def tracefs(self) -> Tracefs:
+    def _tracefs(self) -> Tracefs:
         """Raises an error that says what to do if it is not mounted or not readable."""
-        mounts = self.mounts
+        mounts = self._mounts
         places = [mount.path for mount in mounts if mount.type == "tracefs"]
         places += [f"{mount.path}/tracing" for mount in mounts if mount.type == "debugfs"]
         return Tracefs.find(places, usual_place=self.path("sys/kernel/tracing"))
-
-    @property
-    def cgroup_root(self) -> str | None:
-        """Where the hierarchy that has the perf_event controller is mounted."""
-        mounts = self.mounts
-        version_1 = [mount.path for mount in mounts if mount.type == "cgroup" and "perf_event" in mount.options]
-        return next(iter(version_1 or [mount.path for mount in mounts if mount.type == "cgroup2"]), None)
 
     @cached_property
     def _domains(self) -> dict[str, tuple[tuple[int, ...], ...]]:
@@ -150,6 +152,11 @@ class Host:
     def __repr__(self) -> str:
         hardware = ", ".join(pmu.name for pmu in self.core_pmus) or "none"
         return f"<Host {self.root!r}: {len(self.pmus)} PMUs, hardware PMU: {hardware}, paranoid: {self.paranoid}>"
+
+
+def _check_level(level: str, known: list[str]) -> None:
+    if level not in known:
+        raise ValueError(f"{level!r} is no level of the topology; use one of {', '.join(known)}")
 
 
 def _unescaped(path: str) -> str:

@@ -88,6 +88,7 @@ class Pmu:
         return re.sub(r"_(?:[0-9]+|(?=[a-f]*[0-9])[0-9a-f]{3,})$", "", self.name)
 
     def term(self, name: str) -> Term:
+        """The ``field`` and ``bits`` of one of :attr:`term_names`."""
         text = read_text(f"{self.path}/format/{name}") or ""
         field, _, ranges = text.partition(":")
         spans = [_BIT_RANGE.fullmatch(part.strip()) for part in ranges.split(",")]
@@ -97,6 +98,7 @@ class Pmu:
         return Term(field, tuple(bits))
 
     def alias(self, name: str) -> Alias:
+        """The ``terms``, ``scale`` and ``unit`` of one of :attr:`alias_names`."""
         path = f"{self.path}/events/{name}"
         terms, scale = read_text(path), read_text(f"{path}.scale") or "1"
         if terms is None:

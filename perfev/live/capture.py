@@ -230,7 +230,7 @@ class Capture(Engine):
 
         formats = {}
         with contextlib.suppress(SystemCallError):  # an Attr can name a tracepoint by number with no tracefs at hand
-            tracefs = self.deployment.host.tracefs
+            tracefs = self.deployment.host._tracefs
             unnamed = any(member.event.tracepoint is None for member in members)
             by_id = {tracefs.id(*name): ":".join(name) for name in tracefs.all()} if unnamed else {}
             for member in members:

@@ -168,7 +168,7 @@ def _placed(member: Member, site: Site, *, is_leader: bool) -> Attr:
     if event.probe is not None:
         changes["config1"] = address_of(_lasting_string(event.probe))
     # After an exec, the watched address and the probe's string mean nothing.
-    is_bound_to_memory = event.keep_alive is not None or traits.is_probe(member.encoding)
+    is_bound_to_memory = event.watched is not None or traits.is_probe(member.encoding)
     if is_bound_to_memory and site.inherit and not site.from_exec and can_remove_on_exec():
         changes["remove_on_exec"] = True
     return member.attr.replace(**changes)

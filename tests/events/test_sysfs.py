@@ -169,3 +169,10 @@ def test_without_libpfm4_the_error_says_so(monkeypatch):
     monkeypatch.setattr("perfev.events.libpfm._library", lambda: None)
     with pytest.raises(EventError, match="libpfm4, which is not installed"):
         parse_event("mem_load_retired.l3_miss")
+
+
+def test_an_unknown_level_of_the_topology():
+    host = perfev.Host()
+    for ask in host.domains, lambda level: host.topology_id(0, level):
+        with pytest.raises(ValueError, match=r"'socket' is no level.*package"):
+            ask("socket")

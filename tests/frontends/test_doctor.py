@@ -1,9 +1,7 @@
-import ctypes
 import errno
 import json
 import os
 import resource
-import struct
 
 import pytest
 
@@ -61,11 +59,7 @@ def test_an_unprivileged_user_gets_the_command_for_each_lack():
 @needs("x86_64")
 def test_under_a_containers_seccomp_filter(capfd):
     def filtered():
-        # Load the number of the call; if it is perf_event_open's, fail with EPERM; allow the rest.
-        steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 298), (6, 0, 0, 0x50000 | errno.EPERM), (6, 0, 0, 0x7FFF0000)]
-        program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-        assert system.libc.prctl(38, 1, 0, 0, 0) == 0
-        assert system.libc.prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(program)), 0, 0) == 0
+        system.forbid_perf_event_open(errno.EPERM)
         return main(["doctor"]), main(["stat", "true"])
 
     assert system.in_child(filtered) == (1, 1)

@@ -1,8 +1,6 @@
-import ctypes
 import errno
 import os
 import resource
-import struct
 
 import pytest
 
@@ -108,11 +106,7 @@ def test_the_process_of_another_user():
 @pytest.mark.parametrize("code", [errno.EPERM, errno.ENOSYS])
 def test_seccomp(code):
     def filtered():
-        load_number, if_equal, give = 0x20, 0x15, 0x06
-        steps = [(load_number, 0, 0, 0), (if_equal, 0, 1, 298), (give, 0, 0, 0x50000 | code), (give, 0, 0, 0x7FFF0000)]
-        program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-        assert system.libc.prctl(38, 1, 0, 0, 0) == 0
-        assert system.libc.prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(program))) == 0
+        system.forbid_perf_event_open(code)
         for kind in Counters, Sampler:
             refusal(AccessError, code, "seccomp filter.*--cap-add PERFMON", lambda kind=kind: kind("minor-faults"))
 

@@ -31,7 +31,7 @@ def _opens(kind, *events, **keywords):
 
 def _has_tracefs():
     try:
-        return bool(perfev.Host().tracefs.systems())
+        return bool(perfev.Host()._tracefs.systems())
     except perfev.Error:
         return False
 

@@ -18,6 +18,15 @@ _CLONE_NEWNS, _MS_PRIVATE_RECURSIVELY = 0x20000, (1 << 18) | (1 << 14)
 _PR_SET_DUMPABLE, _PR_SET_KEEPCAPS, _CAP_DAC_READ_SEARCH, _NOBODY = 4, 8, 2, 65534
 
 
+def forbid_perf_event_open(error):
+    """As a container's seccomp filter does on x86-64. It cannot be undone, so call it in a child."""
+    load_number, if_equal, give = 0x20, 0x15, 0x06
+    steps = [(load_number, 0, 0, 0), (if_equal, 0, 1, 298), (give, 0, 0, 0x50000 | error), (give, 0, 0, 0x7FFF0000)]
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    assert libc.prctl(38, 1, 0, 0, 0) == 0
+    assert libc.prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(program)), 0, 0) == 0
+
+
 def mount_privately(kind, path, options=""):
     """In a mount namespace of this process's own. False if that is not allowed."""
     is_private = libc.unshare(_CLONE_NEWNS) == 0 and libc.mount(None, b"/", None, _MS_PRIVATE_RECURSIVELY, None) == 0
