@@ -43,10 +43,12 @@ class Hotspots:
         self._events: dict[str, dict[tuple[str, ...], _Totals]] = {}
         self._align = ""
         self._unknown = self._truncated = 0
+        self._has_read_values = False
 
     def add(self, batch: Recording, samples: Samples) -> None:
         """``samples`` are those of the batch, with the columns to add up by."""
         self.tally.add(batch)
+        self._has_read_values |= "read" in samples
         for event in batch.events:
             if not event.is_dummy:
                 self._events.setdefault(event.name, {})
@@ -89,9 +91,10 @@ class Hotspots:
 
     def _all_notes(self) -> list[str]:
         silent = [event for event, totals in self._events.items() if not totals]
-        total = self.tally.samples or 1
+        total, are_read = self.tally.samples or 1, silent and self._has_read_values
         notes = {
             f"no samples of {', '.join(silent[:20])}" + f" and {len(silent) - 20:,} more" * (len(silent) > 20): silent,
+            "in a group that its leader samples, the others' counts are in the samples' 'read' column": are_read,
             f"{self._unknown / total:.1%} of the samples have no known symbol": self._unknown,
             f"{self._truncated / total:.1%} of the stacks stop short, so callers get too little": self._truncated,
         }

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from perfev import lbr
-from perfev.abi.enums import BranchSampleType, CallchainContext, CpuMode
+from perfev.abi.enums import BranchSampleType, CallchainContext, CpuMode, SampleType
+from perfev.errors import warn
 from perfev.records.arrays import Array, Ragged, spans
 from perfev.records.kinds import CallchainDeferred
 from perfev.records.recording import Recording
@@ -32,6 +33,18 @@ def call_chains(recording: Recording) -> Chains | None:
     if "branch_stack" in samples and has_lbr.any():
         return _with_lbr_calls(walked, samples, has_lbr[samples["event"]])
     return walked
+
+
+def warn_if_not_unwound(samples: Samples) -> None:
+    if _awaits_unwinding(samples).any():
+        warn("these stacks were copied for DWARF unwinding, which perfev does not do: user code has no callers")
+
+
+def _awaits_unwinding(samples: Samples) -> Array:
+    attrs = (event.attr for event in samples.events)
+    is_copied = [attr.exclude_callchain_user and SampleType.STACK_USER in attr.sample_type for attr in attrs]
+    awaits: Array = np.array(is_copied, bool)[samples["event"]]
+    return awaits
 
 
 def modes_of(addresses: Array) -> Array:
@@ -86,7 +99,7 @@ def _walked(recording: Recording) -> Chains:
     depths = addresses.lengths
     usual = max(_DEFAULT_MAX_STACK, int(depths.max(initial=0)))
     limits = np.array([event.attr.sample_max_stack or usual for event in recording.events])
-    return Chains(addresses, modes[keep], is_cut | (depths >= limits[samples["event"]]))
+    return Chains(addresses, modes[keep], is_cut | _awaits_unwinding(samples) | (depths >= limits[samples["event"]]))
 
 
 def joined_rows(first: Ragged, second: Ragged) -> Ragged:

@@ -16,6 +16,7 @@ from perfev.analysis.symbols.resolver import Resolver
 from perfev.errors import EventError, StateError, warn
 from perfev.records.arrays import Array, Column, Ragged
 from perfev.records.columns import Columns
+from perfev.records.kinds import Mmap
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 from perfev.targets import Path
@@ -55,6 +56,8 @@ class Symbolizer:
             parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*wanted.values(), strict=True)
         )
         located, comm = self._tasks.advance(timeline, versions, addresses)
+        if self._resolver is None:
+            _warn_of_missing_mappings(recording, timeline)
         self._resolver = self._resolver or Resolver(recording.metadata, self._search)
         self._resolver.notice(timeline.changes)
         frames, frame_numbers = self._resolver.frames(located)
@@ -164,6 +167,15 @@ def _stack_columns(chains: Chains, found: Array, own: Array, frames: Columns) ->
     if len(filled) < len(stacks):
         stacks = joined_rows(stacks, Ragged(np.arange(len(own) + 1), own).filter(depths == 0))
     return {"stack": stacks, "truncated": truncated}
+
+
+def _warn_of_missing_mappings(first: Recording, timeline: Timeline) -> None:
+    if not len(first.samples):
+        return
+    if first._is_later_batch:
+        warn("the mappings of this batch are in earlier ones; give every batch to one perfev.analysis.Symbolizer")
+    elif not any(isinstance(change, Mmap) for change in timeline.changes):
+        warn("this recording has no mappings, so its addresses have no names; a Sampler needs 'mmap' in track=")
 
 
 def _warn_of_gaps(recording: Recording, symbolized: Symbolized) -> None:

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from perfev._text import did_you_mean
+from perfev.abi.enums import SampleType
+from perfev.analysis.chains import warn_if_not_unwound
 from perfev.analysis.grouping import counts, distinct, sums
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbolizer import symbolize
-from perfev.errors import EventError
+from perfev.errors import EventError, warn
 from perfev.records.arrays import Array, Column, Labels, Ragged
 from perfev.records.columns import Columns
 from perfev.records.recording import Recording
@@ -63,6 +65,8 @@ def rows_of_event(samples: Samples, event: str | None) -> slice | Array:
 def weights_of(samples: Samples, weight: str) -> tuple[Array, Array]:
     """Each sample's weight, and whether it has one. A sample without a period weighs 1."""
     if weight == "period" and weight not in samples:
+        if any(SampleType.PERIOD in event.attr.sample_type for event in samples.events if not event.is_dummy):
+            warn("the samples' periods were left out of fields=, so all samples weigh the same")
         return np.ones(len(samples), np.uint64), np.zeros(len(samples), bool)
     values, known = samples[weight], samples.valid(weight)
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
@@ -121,6 +125,7 @@ def _stack_keys(samples: Samples, names: Sequence[str]) -> tuple[Columns, Array]
     """The keys of every frame of every stack, once for a sample however often they recur, and those samples."""
     if not isinstance(samples, Symbolized) or not any(name in samples.frames for name in names):
         raise EventError("inclusive totals need symbolized samples, and a column of their frames such as 'symbol'")
+    warn_if_not_unwound(samples)
     stacks = samples.stacks
     of_frames = Columns({name: samples.frames[name] for name in names if name in samples.frames})
     rows = stacks.rows

@@ -52,6 +52,8 @@ def main(arguments: Sequence[str]) -> int:
     cpu_wide = isinstance(workload.target, Cpus | Cgroup)
     if options.repeat > 1 and (options.interval_print or not workload.argv):
         raise UsageError("-r needs a command to repeat, and cannot go with -I.")
+    if options.append and options.output is None:
+        raise UsageError("--append needs a file to add to; name one with -o.")
     if options.split and not cpu_wide:
         raise UsageError("-A and --per-socket need -a, -C or -G.")
     choice = events_to_count(options.event, detailed=options.detailed, cpu_wide=isinstance(workload.target, Cpus))

@@ -191,4 +191,6 @@ def _with_call_graph(attr: Attr, method: str) -> Attr:
         raise EventError(f"call-graph is fp, dwarf or lbr, not {method!r}")
     for_unwinding = SampleType.REGS_USER | SampleType.STACK_USER if method == "dwarf" else 0
     attr = attr.replace(sample_type=attr.sample_type | SampleType.CALLCHAIN | for_unwinding)
+    if method != "fp":  # as in perf, whose reports would otherwise have the user's frames twice
+        attr = attr.replace(exclude_callchain_user=True)
     return _with_branches(attr, branch_sample_type("call_stack,u")) if method == "lbr" else attr

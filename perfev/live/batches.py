@@ -20,7 +20,7 @@ class BatchSource:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.ready: Recording | None = None
-        self.is_exhausted = False
+        self.is_exhausted = self._has_given_records = False
         self._reported, self._signs_of_loss = Loss(exact=capture.is_loss_exact), 0
 
     def prepare(self, even_if_empty: bool) -> None:
@@ -38,6 +38,8 @@ class BatchSource:
             total = capture.loss() if is_over or capture.signs_of_loss != self._signs_of_loss else self._reported
             if capture.held or total != self._reported or (even_if_empty and not is_over):
                 batch = decode_recording(capture.held, capture.events, capture.metadata, total - self._reported)
+                batch._is_later_batch = self._has_given_records
+                self._has_given_records |= bool(capture.held)
                 self.ready, capture.held, self._reported = batch, [], total
             self._signs_of_loss = capture.signs_of_loss
         capture.warn_of_max_bytes()

@@ -1,5 +1,6 @@
 """Counting events."""
 
+import errno
 import math
 import time
 from collections.abc import Iterator
@@ -37,6 +38,7 @@ class Counters(Session, _Reader):
     """
 
     _engine: Counting
+    _spawned_at: float | None = None  # until intervals() has accounted for the time since
 
     def __init__(self, *events: EventLike, target: Target = THIS_PROCESS, host: Host | None = None) -> None:
         check_target(target)
@@ -67,12 +69,13 @@ class Counters(Session, _Reader):
             engine.has_started = True
             if engine.deployment.launcher:
                 with engine.lock:
+                    self._spawned_at = time.monotonic()
                     engine.deployment.begin()
                     engine.name_origin_after_command()
 
     def stop(self) -> None:
-        """Pause counting. The counts stay."""
-        if result := _stop(self._handle):
+        """Pause counting. The counts stay. Once closed, it does nothing."""
+        if (result := _stop(self._handle)) and (self._engine.is_forked or result != -errno.EBADF):
             raise self._failure(result, "stop")
         self._engine.is_running = False
 
@@ -80,12 +83,15 @@ class Counters(Session, _Reader):
         """Zero the counts and their times."""
         if result := lib.pe_counters_reset(self._handle):
             raise self._failure(result, "reset")
+        self._plan = self._plan._replace(resets=self._plan.resets + 1)
+        self._spawned_at = None
 
     def intervals(self, seconds: float) -> Iterator[Counts]:
         """The counts of each interval, as ``perf stat -I`` gives them, until the target ends or ``stop()``.
 
         It starts counting if that was never done. The intervals end at whole multiples of ``seconds`` from the
-        first, however long the caller takes; one that the caller misses is part of the next.
+        first, however long the caller takes; one that the caller misses is part of the next. For a Command, the
+        first call counts from its start.
         """
         if not 0 < seconds < math.inf:
             raise EventError(f"an interval is a number of seconds above 0, not {seconds}")
@@ -97,6 +103,8 @@ class Counters(Session, _Reader):
         if not self._engine.has_started:
             self.start()
         began, last_end, has_ended = time.monotonic(), 0.0, False
+        if self._spawned_at is not None:
+            previous, began, self._spawned_at = Counts._of(self._plan, bytes(self._size)), self._spawned_at, None
         while not has_ended:
             elapsed = time.monotonic() - began
             has_ended = self.wait((elapsed // seconds + 1) * seconds - elapsed)

@@ -1,9 +1,11 @@
 """What Counters.read() gives."""
 
 import enum
+import functools
+import numbers
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, NamedTuple
 
 from perfev._extras import require
@@ -58,11 +60,16 @@ class Plan(NamedTuple):
     rows: dict[str, Row]
     token: bytes
     """Tells the readings of one Counters from those of another, even after pickling."""
+    resets: int = 0
 
 
-@dataclass(slots=True, repr=False)
+@functools.total_ordering
+@dataclass(slots=True, repr=False, eq=False)
 class Count:
-    """One event's count. ``enabled`` and ``running`` are nanoseconds, summed over threads or CPUs."""
+    """One event's count. ``enabled`` and ``running`` are nanoseconds, summed over threads or CPUs.
+
+    Beside a number, and as a condition, it stands for its ``value``.
+    """
 
     name: str
     raw: int
@@ -99,6 +106,17 @@ class Count:
 
     def __float__(self) -> float:
         return float(self.value)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __eq__(self, other: Any) -> Any:
+        if isinstance(other, Count):
+            return astuple(self) == astuple(other)
+        return self.value == other if isinstance(other, numbers.Real) else NotImplemented
+
+    def __lt__(self, other: Any) -> Any:
+        return self.value < other if isinstance(other, numbers.Real) else NotImplemented
 
     def _value_text(self) -> str:
         if self._value is None:
@@ -189,14 +207,14 @@ class Counts(Tabular, Mapping[str, Count]):
     def __sub__(self, earlier: "Counts") -> "Counts":
         if not isinstance(earlier, Counts):
             return NotImplemented
+        if self._plan.token == earlier._plan.token and self._plan.resets != earlier._plan.resets:
+            raise StateError("readings with a reset() between them cannot be subtracted")
         if self._plan != earlier._plan:
             raise StateError("only readings of the same Counters can be subtracted; subtract the values instead")
         cells = []
         for now, then in zip(_CELL.iter_unpack(self._cells), _CELL.iter_unpack(earlier._cells), strict=True):
             if now[0] < then[0] and now != _FAILED:
-                raise StateError(
-                    "a count went down: subtract the earlier reading from the later, with no reset() between"
-                )
+                raise StateError("a count went down: subtract the earlier reading from the later")
             cells.append(_FAILED if _FAILED in (now, then) else [max(a - b, 0) for a, b in zip(now, then, strict=True)])
         return Counts._of(self._plan, b"".join(_CELL.pack(*cell) for cell in cells))
 
@@ -224,7 +242,7 @@ class Counts(Tabular, Mapping[str, Count]):
 
         def counts(parts: dict[str, list[Part]]) -> Counts:
             rows = {name: self._plan.rows[name]._replace(parts=tuple(parts[name])) for name in parts}
-            return Counts._of(Plan(rows, self._plan.token), self._cells, self.span)
+            return Counts._of(self._plan._replace(rows=rows), self._cells, self.span)
 
         return {key: counts(split[key]) for key in sorted(split)}
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from perfev.errors import ResourceError
 from perfev.kernel.sink import Sink, SinkStatus
-from perfev.perfdata.writer import Layout, SafeOutput
+from perfev.perfdata.destination import SafeOutput
+from perfev.perfdata.writer import Layout
 from perfev.records.event import Loss, RecordedEvent
 from perfev.records.metadata import Metadata
 from perfev.targets import Path

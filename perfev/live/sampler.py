@@ -143,9 +143,10 @@ class Sampler(Session):
             self._engine.start()
 
     def stop(self) -> None:
-        """Pause sampling, and drain what is in the hardware's buffers and in the rings."""
+        """Pause sampling, and drain the hardware's buffers and the rings. Once closed, it does nothing."""
         with self._engine.lock:
-            self._engine.check_open()
+            if self._engine.is_forked:
+                raise self._engine.closed_error()
             self._engine.stop()
 
     def flush(self) -> None:

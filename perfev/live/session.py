@@ -122,8 +122,10 @@ class Session:
         raise NotImplementedError
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Block until the target ends or another thread stops the measurement. False after ``timeout`` seconds."""
+        """Block until the target ends or the measurement is stopped. False after ``timeout`` seconds."""
         engine = self._engine
+        if not (engine.has_started or engine.is_closed):
+            raise StateError(f"there is nothing to wait for: this {engine.kind} has not been started")
         deadline = None if timeout is None else time.monotonic() + timeout
         while engine.is_running and not engine.deployment.has_ended:
             left = POLL_SECONDS if deadline is None else min(POLL_SECONDS, deadline - time.monotonic())

@@ -57,11 +57,12 @@ def _batches(
     source: Source, only: set[str] | None, partial: bool, max_ratio: float, batch_size: int
 ) -> Iterator[Recording]:
     with opened(source, partial, max_ratio) as file:
-        assembler = Assembler(file.description, only)
+        assembler, is_later = Assembler(file.description, only), False
         for chunk, is_last in ordered_runs(file, batch_size):
             _check_has_events(file)
             batch = assembler.recording(chunk, is_last=is_last)
             if is_last or len(batch.samples) or len(batch._index.other_places):
+                batch._is_later_batch, is_later = is_later, True
                 yield batch
 
 

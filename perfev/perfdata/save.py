@@ -1,39 +1,24 @@
 """``save``."""
 
-import os
 from collections.abc import Iterator
-from typing import IO
 
 import numpy as np
 
 from perfev.abi.enums import RecordType
-from perfev.perfdata.writer import Layout, SafeOutput
+from perfev.perfdata.destination import Destination, writing
+from perfev.perfdata.writer import Layout
 from perfev.records.recording import Recording
-from perfev.targets import Path
 
 _RECORDS_IN_A_ROUND = 4096
 
 
-def save(recording: Recording, path: Path | IO[bytes]) -> None:
+def save(recording: Recording, path: Destination) -> None:
     """Write a recording as perf.data, to a path or a binary file object. On failure an existing file is untouched."""
     if not isinstance(recording, Recording):
         raise TypeError(f"save takes a Recording first, not {type(recording).__name__}")
-    if not isinstance(path, str | os.PathLike):
+    with writing(path) as file:
         for piece in _pieces(recording):
-            view = memoryview(piece)
-            while view:  # an unbuffered file may take only a part
-                written = path.write(view)
-                view = view[len(view) if written is None else written :]
-        return
-    output = SafeOutput(path)
-    try:
-        offset = 0
-        for piece in _pieces(recording):
-            output.write_at(offset, piece)
-            offset += len(piece)
-        output.commit()
-    finally:
-        output.discard()
+            file.write(piece)
 
 
 def _pieces(recording: Recording) -> Iterator[bytes | memoryview]:

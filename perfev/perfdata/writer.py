@@ -1,10 +1,5 @@
 """The layout of a file that perfev writes: header, ids, attrs, records, features."""
 
-import contextlib
-import errno
-import functools
-import os
-import stat
 from collections.abc import Sequence
 
 from perfev.abi.attr import SIZES
@@ -17,7 +12,6 @@ from perfev.perfdata.packing import Packer
 from perfev.records.event import Loss, RecordedEvent
 from perfev.records.metadata import Metadata
 from perfev.records.sideband import SidebandCodec, frame, padded
-from perfev.targets import Path
 
 # These describe how the file that was read stored its records.
 _STORAGE_FEATURES = Feature.AUXTRACE, Feature.DIR_FORMAT, Feature.COMPRESSED
@@ -95,63 +89,3 @@ class Layout:
             table.append(pack("QQ", offset, len(features[number])))
             offset += len(features[number])
         return b"".join([*table, *(features[number] for number in numbers)]), numbers
-
-
-class SafeOutput:
-    """A new file for ``path``. A file that is already there is replaced only by :meth:`commit`."""
-
-    def __init__(self, path: Path, *, show_early: bool = False) -> None:
-        """With ``show_early``, and if nothing is in the way, the file has its name from the start."""
-        self._final = os.path.realpath(path)
-        try:
-            mode = os.stat(self._final).st_mode
-        except FileNotFoundError:
-            mode = None
-        if mode is not None and not stat.S_ISREG(mode):
-            code = errno.EISDIR if stat.S_ISDIR(mode) else errno.ESPIPE
-            raise OSError(code, "the output must be a regular file", os.fspath(path))
-        if mode is not None and not os.access(self._final, os.W_OK, effective_ids=True):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
-        folder, name = os.path.split(self._final)
-        self.path = (
-            self._final if show_early and mode is None else f"{folder}/{name[:50]}.{os.urandom(4).hex()}.partial"
-        )
-        try:
-            # Recordings hold addresses and stacks, so as with perf only their owner may read a new one.
-            self._file = open(self.path, "xb", buffering=0, opener=functools.partial(os.open, mode=0o600))  # noqa: SIM115
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-        if mode is not None:
-            with contextlib.suppress(OSError):
-                os.fchmod(self.fd, stat.S_IMODE(mode))
-
-    @property
-    def fd(self) -> int:
-        return self._file.fileno()
-
-    @property
-    def closed(self) -> bool:
-        return self._file.closed
-
-    def write_at(self, offset: int, data: bytes | memoryview) -> None:
-        view = memoryview(data)
-        while view:
-            written = os.pwrite(self.fd, view, offset)
-            view, offset = view[written:], offset + written
-
-    def commit(self) -> None:
-        if self.path != self._final and os.path.exists(self.path):
-            if os.path.exists(self._final):
-                os.fsync(self.fd)  # or a crash could leave neither the old content nor the new
-            os.replace(self.path, self._final)
-        self.close()
-
-    def close(self) -> None:
-        self._file.close()
-
-    def discard(self) -> None:
-        """Remove the new file, unless it was committed."""
-        if not self.closed:
-            self.close()
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(self.path)

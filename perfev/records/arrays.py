@@ -116,8 +116,8 @@ class Labels:
     def of(cls, texts: Sequence[str]) -> "Labels":
         return cls(np.arange(len(texts)), texts)
 
-    def isin(self, names: Iterable[str]) -> Array:
-        wanted = set(names)
+    def isin(self, names: str | Iterable[str]) -> Array:
+        wanted = {names} if isinstance(names, str) else set(names)
         return np.array([name in wanted for name in self.names], bool)[self.codes]
 
     def tolist(self) -> list[str]:

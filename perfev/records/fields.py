@@ -82,7 +82,9 @@ def columns_named(fields: int | str | Iterable[int | str]) -> set[str]:
     names: set[str] = set()
     for word in fields.replace(",", " ").split():
         name = word.lower().replace("-", "_")
-        if name in COLUMNS or name in HEADER_COLUMNS:
+        if name == "tid":  # as in a Sampler's fields
+            names |= {"pid", "tid"}
+        elif name in COLUMNS or name in HEADER_COLUMNS:
             names.add(name)
         elif name.upper() in SampleType.__members__:
             names |= columns_named(SampleType[name.upper()])

@@ -9,7 +9,7 @@ import numpy as np
 
 from perfev._lazy import cached_property
 from perfev._text import Tabular, TextTable, did_you_mean
-from perfev.abi.enums import RecordType
+from perfev.abi.enums import RecordType, SampleType
 from perfev.errors import EventError, StateError
 from perfev.records import kinds
 from perfev.records.arrays import Array, Column, Labels, Selection, as_selection
@@ -17,7 +17,7 @@ from perfev.records.aux import AuxChunk, pair_aux
 from perfev.records.columns import Columns
 from perfev.records.decoder import Decoder, events_of, offsets_of
 from perfev.records.event import Loss, RecordedEvent
-from perfev.records.fields import COLUMNS
+from perfev.records.fields import COLUMNS, fixed_period
 from perfev.records.index import Index, index_of
 from perfev.records.kinds import Record
 from perfev.records.metadata import Metadata
@@ -42,6 +42,8 @@ def _types_of(kind: type) -> set[int]:
 
 class Recording(Tabular):
     """Samples and sideband records, from a :class:`Sampler` or from :func:`load`. It pickles."""
+
+    _is_later_batch = False
 
     def __init__(
         self,
@@ -135,7 +137,10 @@ class Recording(Tabular):
         :func:`save` writes the new values of fields that were sampled, such as ``pid``. It cannot store a column
         that the events do not have.
         """
-        if fixed := [name for name in columns if name in COLUMNS and name not in _REWRITABLE and name in self.samples]:
+        attrs = [event.attr for event in self.events if not event.is_dummy]
+        is_period_implied = any(fixed_period(attr) and SampleType.PERIOD not in attr.sample_type for attr in attrs)
+        rewritable = _REWRITABLE - {"period"} if is_period_implied else _REWRITABLE
+        if fixed := [name for name in columns if name in COLUMNS and name not in rewritable and name in self.samples]:
             raise EventError(f"a recording's {fixed[0]!r} cannot be replaced; use recording.samples.with_columns()")
         changed = copy.copy(self)
         changed.samples = self.samples.with_columns(valid=valid, **columns)

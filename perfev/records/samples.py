@@ -1,5 +1,6 @@
 """Samples as columns."""
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, overload
 
@@ -9,6 +10,7 @@ from typing_extensions import Self
 from perfev._native import OBJECTS, address_of, ffi, lib
 from perfev._text import TextTable, printable
 from perfev.abi.registers import register_names
+from perfev.errors import EventError
 from perfev.records.arrays import Array, Column, Labels, Selection
 from perfev.records.columns import Columns
 from perfev.records.event import RecordedEvent
@@ -18,6 +20,14 @@ from perfev.records.sample import SLOTS, Sample
 
 _SLOT_KINDS = {"u8": lib.PE_SLOT_UINT64, "i4": lib.PE_SLOT_INT32, "?": lib.PE_SLOT_BOOL}
 _SCALAR_TYPES = HEADER_COLUMNS | {name: spec.dtype for name, spec in COLUMNS.items() if not spec.ragged}
+
+
+def _as_built_in(name: str, values: Column) -> Array:
+    dtype = np.dtype(_SCALAR_TYPES[name])
+    with contextlib.suppress(ValueError, TypeError, OverflowError), np.errstate(invalid="ignore"):
+        if np.array_equal(typed := np.asarray(values, dtype), np.asarray(values)):
+            return typed
+    raise EventError(f"the column {name!r} is {dtype}, which cannot hold these values; give them another name")
 
 
 class Samples(Columns):
@@ -55,8 +65,8 @@ class Samples(Columns):
         return Columns(columns, valid=valid, formats=dict.fromkeys(columns, "hex"))
 
     def with_columns(self, *, valid: Mapping[str, Array] | None = None, **columns: Column) -> Self:
-        """Samples with those columns added or replaced. A built-in column keeps its type."""
-        typed = {name: np.asarray(columns[name], _SCALAR_TYPES[name]) for name in columns if name in _SCALAR_TYPES}
+        """Samples with those columns added or replaced. A built-in column keeps its type, and is never rounded."""
+        typed = {name: _as_built_in(name, columns[name]) for name in columns if name in _SCALAR_TYPES}
         samples = super().with_columns(valid=valid, **(columns | typed))
         samples._event_has = {name: flags for name, flags in self._event_has.items() if name not in columns}
         return samples

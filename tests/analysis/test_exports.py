@@ -1,10 +1,12 @@
 """Each format, read by the program that it is for."""
 
 import contextlib
+import io
 import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -207,3 +209,22 @@ def test_a_failure_leaves_the_old_file(made_up, tmp_path):
 def test_importing_loads_no_library_that_may_go_unused():
     code = "import sys, perfev.analysis; print(*{'elftools', 'multi_demangle', 'pyarrow', 'pandas'} & set(sys.modules))"
     assert run(sys.executable, "-c", code).strip() == ""
+
+
+@needs("module:pyarrow")
+@pytest.mark.parametrize("write", WRITERS)
+def test_file_objects_and_pipes_get_what_a_path_does(write, made_up, tmp_path):
+    samples = made_up[made_up["event"] == 0]
+    write(samples, tmp_path / "named")
+    write(samples, in_memory := io.BytesIO())
+    found = [in_memory.getvalue()]
+    for options in {"mode": "w"}, {"mode": "wb", "buffering": 0}:
+        with open(tmp_path / "opened", **options) as file:
+            write(samples, file)
+        found.append((tmp_path / "opened").read_bytes())
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as cat:
+        write(samples, f"/dev/fd/{cat.stdin.fileno()}")
+        found.append(cat.communicate()[0])
+    assert found == [(tmp_path / "named").read_bytes()] * 4
+    with pytest.raises(TypeError, match="takes bytes, not StringIO"):
+        write(samples, io.StringIO())

@@ -81,6 +81,7 @@ STEPS = st.tuples(
 @given(st.lists(STEPS, max_size=60))
 def test_any_history_agrees_with_a_plain_model(steps):
     script, symbolizer, model, expected, found = Script(), Symbolizer(), {1: {}, 2: {}, 3: {}}, [], []
+    script.mmap(4, 0, 1, "/no/bystander")
     for number, (step, pid, other, address, size) in enumerate([*steps, ("batch", 0, 0, 0, 0)]):
         if step == "mmap":
             script.mmap(pid, address, size, f"/no/{number}")
@@ -106,3 +107,16 @@ def test_distinct_rows_are_exactly_those_of_numpy(count, kinds):
     examples, codes = grouping.distinct(*keys)
     assert len(examples) == len(set(zip(*(key.tolist() for key in keys), strict=True)))
     assert all(np.array_equal(key[examples][codes], key) for key in keys)
+
+
+def test_missing_mappings_are_explained(tmp_path):
+    with pytest.warns(perfev.PerfevWarning, match="no mappings.*track="):
+        perfev.symbolize(Script().sample(5, 0x1000).recording())
+    script = Script().mmap(5, 0x1000, 0x1000, "/no/a")
+    for _ in range(20_000):
+        script.sample(5, 0x1000)
+    perfev.save(script.recording(), tmp_path / "file")
+    first, second, *_ = perfev.stream(tmp_path / "file", batch_size=1000)
+    assert set(perfev.symbolize(first)["dso"]) == {"a"}
+    with pytest.warns(perfev.PerfevWarning, match="in earlier ones"):
+        perfev.symbolize(second)

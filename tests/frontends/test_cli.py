@@ -49,6 +49,7 @@ def test_the_exit_status_is_a_shells(cli, command):
         ("stat -p 1,2", 2, "it takes one id"),
         ("stat -a -p 1", 2, "-a cannot go with -p"),
         ("stat -C 3-1 true", 2, "not a list of CPUs"),
+        ("stat --append true", 2, "name one with -o"),
         ("stat -A true", 2, "need -a"),
         ("stat \N{EN DASH}e faults true", 2, "typographic dash"),
         ("stat -e minor-fualts true", 1, "Did you mean 'minor-faults'"),

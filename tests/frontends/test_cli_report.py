@@ -169,3 +169,11 @@ def test_a_long_conversion_shows_progress_only_on_a_terminal(cli, recorded, monk
         assert b"\r\x1b[K" in terminal.read()
     assert (cli.folder / "out.json").exists()
     assert "\x1b" not in cli("convert", recorded, "again.json").stderr
+
+
+def test_the_members_of_a_sampled_group_are_explained():
+    with perfev.Sampler("{minor-faults,major-faults}:S", target=perfev.Thread()) as sampler:
+        Pages(10).touch()
+    hotspots = Hotspots(["tid"])
+    hotspots.add(sampler.recording, sampler.recording.samples)
+    assert re.search("no samples of major-faults\n.*'read' column", repr(hotspots))

@@ -327,13 +327,45 @@ def test_intervals_end_with_the_command():
     assert sum(map(faults, parts)) == faults(counters.read()) > 2000
 
 
+def test_a_command_s_intervals_include_what_it_did_before_the_loop():
+    with Counters("minor-faults", target=Command(workload.toucher(2000))) as counters:
+        counters.wait()
+        (first,), (later,) = counters.intervals(10), counters.intervals(10)
+    assert (faults(first), faults(later)) == (faults(counters.read()), 0) and faults(first) > 2000
+
+
+def test_readings_across_a_reset_are_not_subtracted():
+    with Counters("minor-faults", target=Thread()) as counters:
+        earlier = counters.read()
+        counters.reset()
+        Pages(1000).touch()
+        with pytest.raises(StateError, match=r"reset\(\) between"):
+            counters.read() - earlier
+
+
+def test_a_count_compares_as_its_value():
+    with Counters("minor-faults", "emulation-faults", target=Thread()) as counters:
+        Pages(100).touch()
+    some, none = counters.read().values()
+    assert some and not none
+    assert none == 0 and some != 0 and 100 <= some < 100 + SLACK and some > np.uint64(99)
+    assert some == counters.read()["minor-faults"] != none
+
+
+def test_waiting_before_the_start():
+    counters = Counters("minor-faults", target=Command(["true"]))
+    with pytest.raises(StateError, match="not been started"):
+        counters.wait()
+    counters.close()
+
+
 def test_use_after_close():
     counters = Counters("minor-faults")
     counters.close()
     counters.close()
+    counters.stop()
     for call in (
         counters.start,
-        counters.stop,
         counters.reset,
         lambda: counters.intervals(1),
         lambda: counters.fds("minor-faults"),

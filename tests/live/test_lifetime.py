@@ -94,7 +94,7 @@ def test_what_is_forgotten_is_closed(kind, make_target):
 def test_a_closed_sampler_refuses_all_but_its_results():
     with Sampler("minor-faults") as sampler:
         Pages(10).touch()
-    for call in sampler.start, sampler.stop, sampler.flush, lambda: sampler.set_period(2), sampler.__enter__:
+    for call in sampler.start, sampler.flush, lambda: sampler.set_period(2), sampler.__enter__:
         with pytest.raises(StateError, match="closed"):
             call()
     assert len(sampler.recording.samples) >= 10
@@ -204,3 +204,25 @@ def test_close_from_one_thread_while_another_reads(kind):
         measurement.close()
         thread.join()
         assert [type(failure) for failure in failures] == [StateError]
+
+
+def test_an_exit_handler_that_is_older_than_the_sampler_gets_the_result():
+    code = f"""
+import atexit, perfev
+atexit.register(lambda: (sampler.stop(), counters.stop(), print(len(sampler.recording.samples))))
+sampler, counters = perfev.Sampler("minor-faults"), perfev.Counters("minor-faults")
+sampler.start()
+exec({workload.toucher(700)[-1]!r})
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stderr == "" and int(done.stdout) >= 700
+
+
+def test_a_later_batch_alone_is_not_symbolized_in_silence():
+    with Sampler("minor-faults", target=Thread()) as sampler:
+        batches = sampler.batches()
+        next(batches)
+        Pages(10).touch()
+        later = next(batches)
+    with pytest.warns(perfev.PerfevWarning, match="one perfev.analysis.Symbolizer"):
+        perfev.symbolize(later)

@@ -68,7 +68,6 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
     for wrong, error in (
         (tmp_path, IsADirectoryError),
         (tmp_path / "no/folder", FileNotFoundError),
-        ("/dev/null", OSError),
     ):
         with pytest.raises(error, match=str(wrong)):
             perfev.save(recording, wrong)
@@ -156,3 +155,23 @@ def test_a_file_of_the_first_format_version_opens():
     assert (recording.lost, recording.lost_sideband, recording.lost_exact) == (7, 2, True)
     assert str(recording.wall_time()[0]).startswith("2026-12-25")
     assert recording.metadata.hostname == "example"
+
+
+@needs("perf_event")
+def test_the_file_behind_standard_output_is_never_replaced(tmp_path):
+    code = """
+import perfev
+with perfev.Sampler("minor-faults") as sampler:
+    print("before")
+perfev.save(sampler.recording, "/dev/stdout")
+try:
+    perfev.Sampler("minor-faults", output="/dev/stdout")
+except OSError as error:
+    print(error)
+"""
+    with open(tmp_path / "log", "w") as log:
+        print("old", file=log, flush=True)
+        subprocess.run([sys.executable, "-c", code], stdout=log, check=True)
+    content = (tmp_path / "log").read_bytes()
+    assert content.startswith(b"old\nbefore\n") and content.endswith(b"a regular file: '/dev/stdout'\n")
+    assert perfev.load(io.BytesIO(content[len("old\nbefore\n") :])).events[0].name == "minor-faults"

@@ -173,7 +173,25 @@ def test_added_columns(mixed):
 
 def test_only_the_fields_asked_for_are_decoded():
     attrs, records = [Attr(sample_type=S.IP | S.TID)], [record(9, words(1, 2))]
-    assert decoded(attrs, records, fields=["tid"]).samples.columns == ("event", "cpumode", "exact_ip", "tid")
+    assert decoded(attrs, records, fields=["tid"]).samples.columns == ("event", "cpumode", "exact_ip", "pid", "tid")
     assert decoded(attrs, records, fields=S.TID).samples.columns[3:] == ("pid", "tid")
     with pytest.raises(perfev.EventError, match="Did you mean 'callchain'"):
         decoded(attrs, records, fields=["callchian"])
+
+
+@pytest.mark.parametrize("values", [[0.5], [-1], np.array([-1]), [float("nan")], ["one"], [2**64]], ids=repr)
+def test_a_built_in_column_refuses_what_it_cannot_hold(values):
+    samples = decoded([Attr(sample_type=S.IP)], [record(9, words(1))]).samples
+    with pytest.raises(perfev.EventError, match="'weight' is uint64"):
+        samples.with_columns(weight=values)
+    assert samples.with_columns(weight=[2.0], ip=[2**64 - 1])[0].to_dict().items() >= {("weight", 2), ("ip", 2**64 - 1)}
+
+
+def test_a_period_that_could_not_be_saved_is_not_replaced():
+    recording = decoded([Attr(sample_type=S.IP, sample_period=3)], [record(9, words(1))])
+    with pytest.raises(perfev.EventError, match="'period' cannot be replaced"):
+        recording.with_columns(period=[6])
+
+
+def test_labels_take_one_name_as_a_whole():
+    assert perfev.Labels.of(["a", "ab", "b"]).isin("ab").tolist() == [False, True, False]

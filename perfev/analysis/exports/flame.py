@@ -4,12 +4,11 @@ import json
 import os
 
 from perfev._text import printable
-from perfev.analysis.exports.output import replacing
 from perfev.analysis.exports.profiles import Profile, as_symbolized, profiles_of
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.totals import rows_of_event
+from perfev.perfdata.destination import Destination, writing
 from perfev.records.recording import Recording
-from perfev.targets import Path
 
 
 def flamegraph_html(
@@ -35,7 +34,7 @@ def flamegraph_html(
 
 def write_flamegraph(
     samples: Symbolized | Recording,
-    path: Path,
+    path: Destination,
     *,
     event: str | None = None,
     weight: str = "period",
@@ -43,7 +42,7 @@ def write_flamegraph(
 ) -> None:
     """Write :func:`flamegraph_html` to a file."""
     page = flamegraph_html(samples, event=event, weight=weight, title=title)
-    with replacing(path) as file:
+    with writing(path) as file:
         file.write(page.encode())
 
 

@@ -2,16 +2,15 @@
 
 from collections import Counter
 
-from perfev.analysis.exports.output import replacing
 from perfev.analysis.exports.profiles import as_symbolized, profiles_of
 from perfev.analysis.symbolized import Symbolized
 from perfev.errors import EventError
+from perfev.perfdata.destination import Destination, writing
 from perfev.records.recording import Recording
-from perfev.targets import Path
 
 
 def write_folded(
-    samples: Symbolized | Recording, path: Path, *, event: str | None = None, weight: str = "period"
+    samples: Symbolized | Recording, path: Destination, *, event: str | None = None, weight: str = "period"
 ) -> None:
     """Write folded stacks, the input of most flame graph tools.
 
@@ -25,7 +24,7 @@ def write_folded(
     lines = Counter[str]()
     for stack in profiles[0].stacks if profiles else ():
         lines[";".join([_escaped(stack.comm), *map(frames.__getitem__, stack.functions)])] += stack.weight
-    with replacing(path) as file:
+    with writing(path) as file:
         file.writelines(f"{line} {total}\n".encode() for line, total in lines.items())
 
 

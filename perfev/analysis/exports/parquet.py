@@ -7,28 +7,27 @@ from typing import Any
 import numpy as np
 
 from perfev._extras import require
-from perfev.analysis.exports.output import replacing
 from perfev.analysis.symbolized import Symbolized
 from perfev.errors import EventError
+from perfev.perfdata.destination import Destination, writing
 from perfev.records.columns import Columns
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
-from perfev.targets import Path
 
 _ROWS_AT_ONCE = 1 << 17
 _LISTS_OF_FRAMES = "stack", "branch_from", "branch_to"
 
 
-def write_parquet(source: Recording | Columns | Iterable[Recording | Columns], path: Path) -> None:
+def write_parquet(samples: Recording | Columns | Iterable[Recording | Columns], path: Destination) -> None:
     """Write samples or any table, or batches of them, of which only one is in memory at a time.
 
     ``event`` holds the event's name. Of symbolized samples, ``stack``, ``branch_from`` and ``branch_to`` hold lists
     of ``dso``, ``symbol`` and ``offset``.
     """
     parquet = require("pyarrow.parquet", "arrow", "write_parquet()")
-    with replacing(path) as file, contextlib.ExitStack() as cleanup:
+    with writing(path) as file, contextlib.ExitStack() as cleanup:
         writer = None
-        for batch in [source] if isinstance(source, Recording | Columns | str) else source:
+        for batch in [samples] if isinstance(samples, Recording | Columns | str) else samples:
             rows = batch.samples if isinstance(batch, Recording) else batch
             if not isinstance(rows, Columns):
                 raise TypeError(f"write_parquet() takes recordings or tables, not {type(rows).__name__}")

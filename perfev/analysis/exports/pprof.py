@@ -3,25 +3,24 @@
 import gzip
 from collections.abc import Iterable, Iterator
 
-from perfev.analysis.exports.output import replacing
 from perfev.analysis.exports.profiles import NANOSECONDS, Function, Profile, as_symbolized, profiles_of
 from perfev.analysis.symbolized import Symbolized
+from perfev.perfdata.destination import Destination, writing
 from perfev.records.recording import Recording
-from perfev.targets import Path
 
 _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING, _DEFAULT_SAMPLE_TYPE = 1, 2, 3, 4, 5, 6, 14
 _VARINT, _SIZED = 0, 2
 
 
 def write_pprof(
-    samples: Symbolized | Recording, path: Path, *, event: str | None = None, weight: str = "period"
+    samples: Symbolized | Recording, path: Destination, *, event: str | None = None, weight: str = "period"
 ) -> None:
     """Write a profile for ``go tool pprof``, with the tag ``comm``.
 
     Each event has two sample types: its name for the weights, and its name with "_samples" for the counts.
     """
     functions, profiles = profiles_of(as_symbolized(samples), event, weight)
-    with replacing(path) as file:
+    with writing(path) as file:
         file.write(gzip.compress(b"".join(_fields(functions, profiles)), compresslevel=6, mtime=0))
 
 

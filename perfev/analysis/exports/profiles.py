@@ -7,6 +7,7 @@ import numpy as np
 from perfev._text import printable
 from perfev.abi.attr import is_software
 from perfev.abi.enums import Software
+from perfev.analysis.chains import warn_if_not_unwound
 from perfev.analysis.grouping import distinct, groups, sums
 from perfev.analysis.spaces import UNKNOWN
 from perfev.analysis.symbolized import Symbolized
@@ -55,6 +56,7 @@ def as_symbolized(samples: Symbolized | Recording) -> Symbolized:
 def profiles_of(samples: Symbolized, event: str | None, weight: str) -> tuple[list[Function], list[Profile]]:
     """A profile for each event that has samples, and the functions that their stacks index."""
     samples = samples[rows_of_event(samples, event)]
+    warn_if_not_unwound(samples)
     weights, has_weight = weights_of(samples, weight)
     if weight != "period" and np.any((weights < 0) | (weights % 1 != 0)):
         raise EventError(f"a profile's weights are whole numbers from 0 up, and those of {weight!r} are not")

@@ -3,15 +3,14 @@
 import json
 
 from perfev import __version__
-from perfev.analysis.exports.output import replacing
 from perfev.analysis.exports.profiles import NANOSECONDS, as_symbolized, profiles_of
 from perfev.analysis.symbolized import Symbolized
+from perfev.perfdata.destination import Destination, writing
 from perfev.records.recording import Recording
-from perfev.targets import Path
 
 
 def write_speedscope(
-    samples: Symbolized | Recording, path: Path, *, event: str | None = None, weight: str = "period"
+    samples: Symbolized | Recording, path: Destination, *, event: str | None = None, weight: str = "period"
 ) -> None:
     """Write a file for speedscope, with a profile for each event. Equal stacks are merged: it has no time order."""
     functions, profiles = profiles_of(as_symbolized(samples), event, weight)
@@ -35,5 +34,5 @@ def write_speedscope(
             for profile in profiles
         ],
     }
-    with replacing(path) as file:
+    with writing(path) as file:
         file.write(json.dumps(document, separators=(",", ":")).encode())
