@@ -113,10 +113,10 @@ class Count:
     def __eq__(self, other: Any) -> Any:
         if isinstance(other, Count):
             return astuple(self) == astuple(other)
-        return self.value == other if isinstance(other, numbers.Real) else NotImplemented
+        return self.value == other if _is_number(other) else NotImplemented
 
     def __lt__(self, other: Any) -> Any:
-        return self.value < other if isinstance(other, numbers.Real) else NotImplemented
+        return self.value < other if _is_number(other) else NotImplemented
 
     def _value_text(self) -> str:
         if self._value is None:
@@ -141,6 +141,10 @@ class Count:
         return printable(
             f"<Count {self.name}: {self._value_text()}{' ' * bool(self.unit)}{self.unit}{f' ({notes})' * bool(notes)}>"
         )
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real)
 
 
 def _count(name: str, row: Row, cells: bytes) -> Count:
