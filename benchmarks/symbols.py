@@ -82,6 +82,6 @@ def bench_totals_by_symbol(folder: Path) -> Iterator[Result]:
         functools.partial(run, "perf", "report", "--stdio", "--sort", "dso,sym", "-i", path),
         rounds=5,
     )
-    work, peer = f"load, symbolize and total {count:,} samples", "perf report --stdio --sort dso,sym"
+    work, peer = f"load, symbolize and total {count:,} samples", "`perf report --stdio --sort dso,sym`"
     yield Result(work, peer, ours, perf, 1 / 2)
     yield Result(f"{work}, starting Python and importing too", peer, with_start, perf, None)
