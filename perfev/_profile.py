@@ -7,6 +7,7 @@ from perfev._frontend import Parser, UsageError, add_event_option, choose, posit
 from perfev.abi.attr import Attr, is_clock
 from perfev.abi.enums import SampleType
 from perfev.abi.event import Group
+from perfev.events.terms import with_stack_fields
 from perfev.host import Host
 from perfev.kernel.syscall import DUMMY
 from perfev.live.opener import kernel_has
@@ -62,7 +63,6 @@ def open_sampler(options: argparse.Namespace, **keywords: Any) -> tuple[Sampler,
             raise UsageError("--call-graph lbr takes the branch stack for itself, so it cannot go with -b or -j.")
         branches = "call_stack,u"
     if options.call_graph == "dwarf":
-        fields |= _S.REGS_USER | _S.STACK_USER
         notes.append("`perf report` unwinds the copied stacks; perfev's own tables do not")
     clocks = [event.name for group in groups for event in group.events if is_clock(event.attrs[0])]
     if clocks and _S.ADDR in fields:
@@ -71,7 +71,7 @@ def open_sampler(options: argparse.Namespace, **keywords: Any) -> tuple[Sampler,
     def with_fields(attr: Attr) -> Attr:
         """On each event and not as fields=, which would replace what tracepoints and breakpoints get by default."""
         attr = attr.replace(sample_type=attr.sample_type | fields)
-        return attr.replace(exclude_callchain_user=True) if options.call_graph in ("lbr", "dwarf") else attr
+        return with_stack_fields(attr, options.call_graph) if options.call_graph else attr
 
     groups = [Group(tuple(event.map_attrs(with_fields) for event in group.events)) for group in groups]
     clock = options.clockid
@@ -83,7 +83,7 @@ def open_sampler(options: argparse.Namespace, **keywords: Any) -> tuple[Sampler,
         clock={"mono": "monotonic", "raw": "monotonic_raw", "real": "realtime", "boot": "boottime"}.get(clock, clock),
         track=[
             *DEFAULT_TRACK,
-            *["mmap_data"] * bool(fields & (_S.ADDR | _S.STACK_USER)),
+            *["mmap_data"] * (_S.ADDR in fields or options.call_graph == "dwarf"),
             *["switch"] * options.switch_events,
         ],
         **keywords,
@@ -92,7 +92,7 @@ def open_sampler(options: argparse.Namespace, **keywords: Any) -> tuple[Sampler,
 
 
 def _fields(options: argparse.Namespace) -> SampleType:
-    fields = _S.CALLCHAIN if options.call_graph else _S(0)
+    fields = _S(0)
     for more in options.fields:
         fields |= more
     if _S.WEIGHT_STRUCT in fields and not kernel_has(DUMMY.replace(sample_type=_S.WEIGHT_STRUCT)):

@@ -1,5 +1,6 @@
 """What ``perfev stat`` and ``%perfstat`` show: means over runs, their spread, and the figures derived from them."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -123,9 +124,15 @@ def _conditions(event: Event, mean: Mean) -> tuple[object, ...]:
     return mean.user_only, attr.exclude_user, attr.exclude_host, attr.exclude_guest, attr.exclude_idle, pmus
 
 
+@functools.cache
+def _core_types() -> int:
+    """Finding them reads a file of every PMU, which is too much for each interval and CPU."""
+    return len(Host().core_pmus)
+
+
 def _counts_all_the_time(event: Event, mean: Mean) -> bool:
     """As the clocks do: in both modes, and on every type of core."""
-    return not (mean.user_only or event.attrs[0].exclude_user or len(event.encodings) < len(Host().core_pmus))
+    return not (mean.user_only or event.attrs[0].exclude_user or len(event.encodings) < _core_types())
 
 
 def _derive(events: Sequence[Event], means: Mapping[str, Mean], seconds: float) -> Iterator[tuple[str, Derived]]:

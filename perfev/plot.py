@@ -123,7 +123,7 @@ def counts(
         missed = sum(not count.counted for count in own)
         notes = {
             "user only": own[0].user_only,
-            "scaled": any(count.counted and round(count.coverage, 3) < 1 and count.value != count.raw for count in own),
+            "scaled": any(count._is_scaled for count in own),
             f"not counted in {missed:,} of {len(own):,} intervals": missed,
         }
         title = ", ".join([printable(name), *(note for note, applies in notes.items() if applies)])

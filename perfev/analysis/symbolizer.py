@@ -58,7 +58,7 @@ class Symbolizer:
         located, comm = self._tasks.advance(timeline, versions, addresses)
         if self._resolver is None:
             _warn_of_missing_mappings(recording, timeline)
-        self._resolver = self._resolver or Resolver(recording.metadata, self._search)
+            self._resolver = Resolver(recording.metadata, self._search)
         self._resolver.notice(timeline.changes)
         frames, frame_numbers = self._resolver.frames(located)
         ends = np.cumsum([len(part) for _, part in wanted.values()])

@@ -26,7 +26,7 @@ def say(message: str) -> None:
 
 @contextlib.contextmanager
 def output_path(output: str, *, is_text: bool = False) -> Iterator[str]:
-    """Where to write. The writers need a real file, so for "-" it is a temporary one, which is then copied out."""
+    """Where to write. For "-" it is a temporary file, copied out once whole: a Sampler needs a real file."""
     if output not in ("-", "/dev/stdout"):
         yield output
         return

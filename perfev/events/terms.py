@@ -189,8 +189,13 @@ def _with_branches(attr: Attr, flags: BranchSampleType) -> Attr:
 def _with_call_graph(attr: Attr, method: str) -> Attr:
     if method not in ("fp", "dwarf", "lbr"):
         raise EventError(f"call-graph is fp, dwarf or lbr, not {method!r}")
+    attr = with_stack_fields(attr, method)
+    return _with_branches(attr, branch_sample_type("call_stack,u")) if method == "lbr" else attr
+
+
+def with_stack_fields(attr: Attr, method: str) -> Attr:
+    """What a call graph by "fp", "dwarf" or "lbr" needs, but for the branch stack."""
     for_unwinding = SampleType.REGS_USER | SampleType.STACK_USER if method == "dwarf" else 0
     attr = attr.replace(sample_type=attr.sample_type | SampleType.CALLCHAIN | for_unwinding)
-    if method != "fp":  # as in perf, whose reports would otherwise have the user's frames twice
-        attr = attr.replace(exclude_callchain_user=True)
-    return _with_branches(attr, branch_sample_type("call_stack,u")) if method == "lbr" else attr
+    # As in perf, whose reports would otherwise have the user's frames twice.
+    return attr if method == "fp" else attr.replace(exclude_callchain_user=True)

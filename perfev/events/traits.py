@@ -1,10 +1,12 @@
 """What kind of thing an event is."""
 
 from perfev.abi.attr import Attr, is_clock, is_software
-from perfev.abi.enums import EventType, Software
+from perfev.abi.enums import EventType, SampleType, Software
 from perfev.abi.event import Encoding
 
 MEM_LOADS_AUX = 0x8203
+HARDWARE_TYPES = EventType.HARDWARE, EventType.HW_CACHE, EventType.RAW
+EXCLUSIONS = [f"exclude_{mode}" for mode in ("user", "kernel", "hv", "idle", "host", "guest")]
 
 
 def is_probe(encoding: Encoding) -> bool:
@@ -36,15 +38,13 @@ def fires_only_in_kernel(encoding: Encoding, tracepoint: str | None = None) -> b
 
 
 def has_exclusions(attr: Attr) -> bool:
-    modes = (
-        attr.exclude_user,
-        attr.exclude_kernel,
-        attr.exclude_hv,
-        attr.exclude_idle,
-        attr.exclude_host,
-        attr.exclude_guest,
-    )
-    return any(modes)
+    return any(getattr(attr, name) for name in EXCLUSIONS)
+
+
+def in_user_mode(attr: Attr) -> Attr:
+    """What an event falls back to where kernel mode is denied."""
+    has_callchain = SampleType.CALLCHAIN in attr.sample_type
+    return attr.replace(exclude_kernel=True, exclude_hv=True, exclude_callchain_kernel=has_callchain)
 
 
 def takes_no_exclusions(encoding: Encoding) -> bool:

@@ -127,11 +127,14 @@ class Count:
             else f"{self._value:,.0f}"
         )
 
+    @property
+    def _is_scaled(self) -> bool:
+        return self.counted and round(self.coverage, 3) < 1 and self._value != self.raw
+
     def _notes(self) -> str:
-        is_scaled = self.counted and round(self.coverage, 3) < 1 and self._value != self.raw
         notes = {
             "user only": self.user_only,
-            f"counted {self.coverage:.1%} of the time": is_scaled,
+            f"counted {self.coverage:.1%} of the time": self._is_scaled,
             "shared": self.scope == Scope.SHARED,
         }
         return ", ".join(note for note, applies in notes.items() if applies)

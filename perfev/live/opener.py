@@ -124,7 +124,7 @@ class Opener:
         if code in (errno.EACCES, errno.EPERM):
             has_callchain = SampleType.CALLCHAIN in attr.sample_type
             if not attr.exclude_kernel and _means_something_in_user_mode(member):
-                yield attr.replace(exclude_kernel=True, exclude_hv=True, exclude_callchain_kernel=has_callchain)
+                yield traits.in_user_mode(attr)
             if attr.exclude_kernel and has_callchain and not attr.exclude_callchain_kernel:
                 yield attr.replace(exclude_callchain_kernel=True)
         if code == errno.EINVAL:

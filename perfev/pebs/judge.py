@@ -8,7 +8,7 @@ from typing import TypedDict
 from typing_extensions import Unpack
 
 from perfev.abi.attr import Attr
-from perfev.abi.enums import EventType, SampleType
+from perfev.abi.enums import SampleType
 from perfev.abi.event import Encoding, Event, EventLike, Group
 from perfev.errors import EventError, UnsupportedError
 from perfev.events import traits
@@ -127,7 +127,7 @@ def _pmu(encoding: Encoding, host: Host) -> Pmu | None:
 
 def _is_core_event(encoding: Encoding, host: Host) -> bool:
     pmu = _pmu(encoding, host)
-    return pmu.is_core if pmu else encoding.attr.type in (EventType.HARDWARE, EventType.HW_CACHE, EventType.RAW)
+    return pmu.is_core if pmu else encoding.attr.type in traits.HARDWARE_TYPES
 
 
 def _is_on(target: Target | None, encoding: Encoding) -> bool:
@@ -146,8 +146,7 @@ def _as_opened(event: Event, encoding: Encoding, host: Host) -> Attr:
         attr.exclude_kernel or attr.exclude_user or attr.exclude_hv or _S.PHYS_ADDR in attr.sample_type
     )
     if may_fall_back and (host.paranoid or 0) >= 2 and not tasks.capabilities() & {"CAP_PERFMON", "CAP_SYS_ADMIN"}:
-        has_callchain = _S.CALLCHAIN in attr.sample_type
-        attr = attr.replace(exclude_kernel=True, exclude_hv=True, exclude_callchain_kernel=has_callchain)
+        attr = traits.in_user_mode(attr)
     return attr
 
 

@@ -1,8 +1,6 @@
-import os
-
 import pytest
 
-LONG = bool(os.environ.get("PERFEV_STRESS"))
+from support import LONG
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import io
-import os
 import random
 
 import pytest
@@ -11,11 +10,10 @@ from perfev import Attr
 from perfev.abi.attr import FIELDS
 from perfev.events import generic
 
-from support import encoding, fuzz_targets
+from support import LONG, encoding, fuzz_targets
 from support.device import DATA_HEAD, PAGE, Device
 from support.hosts import MadeUpMachine
 
-LONG = bool(os.environ.get("PERFEV_STRESS"))
 EFFORT = settings(
     max_examples=2000 if LONG else 60,
     derandomize=not LONG,

@@ -15,7 +15,7 @@ import pytest
 import perfev
 from perfev import Command, Counters, Sampler
 
-from support import ROOT, needs, system, workload
+from support import LONG, ROOT, needs, system, workload
 from support.workload import PAGE, Pages
 
 pytestmark = needs("perf_event")
@@ -233,7 +233,7 @@ def test_a_full_disk(tmp_path):
 @needs("format_lost", "workload")
 @pytest.mark.timeout(900)
 def test_a_soak_through_batches():
-    seconds = 600 if os.environ.get("PERFEV_STRESS") else 2
+    seconds = 600 if LONG else 2
     code = f"""
 import ctypes, mmap, time
 library, memory = ctypes.CDLL({workload.library_path()!r}), mmap.mmap(-1, 1000 * {PAGE}, flags=mmap.MAP_PRIVATE)

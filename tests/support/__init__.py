@@ -9,6 +9,7 @@ ROOT = Path(__file__).parents[2]
 # Recordings and sysfs trees from other machines. They are not part of the project.
 CORPUS = Path(os.environ.get("PERFEV_CORPUS", ROOT.parent / "shared" / "corpus"))
 
+LONG = bool(os.environ.get("PERFEV_STRESS"))
 needs = pytest.mark.needs
 
 

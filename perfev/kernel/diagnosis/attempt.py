@@ -3,15 +3,14 @@
 from dataclasses import dataclass, field
 
 from perfev.abi.attr import Attr
-from perfev.abi.enums import EventType, OpenFlag
+from perfev.abi.enums import OpenFlag
 from perfev.abi.event import Encoding
 from perfev.errors import SystemCallError
+from perfev.events.traits import HARDWARE_TYPES
 from perfev.host import Host, Pmu
 from perfev.kernel.syscall import errno_of
 
 Finding = tuple[type[SystemCallError], str]
-
-HARDWARE_TYPES = EventType.HARDWARE, EventType.HW_CACHE, EventType.RAW
 
 
 @dataclass

@@ -9,7 +9,6 @@ from perfev.events import traits
 from perfev.events.branches import with_a_kind
 from perfev.kernel.diagnosis.attempt import Attempt, Finding
 
-_EXCLUSIONS = [f"exclude_{mode}" for mode in ("user", "kernel", "hv", "idle", "host", "guest")]
 _FIRST_KERNEL = {
     **dict.fromkeys(["data_page_size", "code_page_size"], (5, 11)),
     **dict.fromkeys(["weight_struct", "build_id"], (5, 12)),
@@ -42,7 +41,7 @@ def _removals(attr: Attr) -> Iterator[tuple[str, Callable[[Attr], Attr]]]:
             if getattr(attr, name) >> bit & 1:
                 yield known.get(1 << bit, f"bit {bit} of {name}"), without_bit(name, 1 << bit)
     if traits.has_exclusions(attr):
-        yield "exclusions", without(*_EXCLUSIONS)
+        yield "exclusions", without(*traits.EXCLUSIONS)
     handled = {
         "type",
         "config",
@@ -50,7 +49,7 @@ def _removals(attr: Attr) -> Iterator[tuple[str, Callable[[Attr], Attr]]]:
         "sample_freq",
         "disabled",
         "clockid",
-        *_EXCLUSIONS,
+        *traits.EXCLUSIONS,
         *dict(flag_fields),
     }
     for name in attr.to_dict():

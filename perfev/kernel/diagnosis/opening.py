@@ -7,9 +7,10 @@ from collections.abc import Callable
 from perfev.abi.attr import FIELDS
 from perfev.abi.enums import BreakpointType, EventType, OpenFlag, SampleType
 from perfev.errors import ResourceError, SystemCallError, TargetError, UnsupportedError
+from perfev.events.traits import HARDWARE_TYPES
 from perfev.host import Host
 from perfev.kernel.diagnosis.access import denied, filtered
-from perfev.kernel.diagnosis.attempt import HARDWARE_TYPES, Attempt, Finding
+from perfev.kernel.diagnosis.attempt import Attempt, Finding
 from perfev.kernel.diagnosis.culprit import culprit
 from perfev.kernel.syscall import DUMMY, errno_of, kernel_attr_size
 
