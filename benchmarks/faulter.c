@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PAGES = 1000, MAX_THREADS = 64 };
+enum { PAGES = 1000 };
 static long faults;
 
 static void touch(char *memory, long page_size, int depth) {
@@ -26,13 +26,14 @@ static void *work(void *unused) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3 || atoi(argv[2]) > MAX_THREADS) return 2;
+    if (argc != 3 || atoi(argv[2]) < 1) return 2;
     faults = atol(argv[1]);
-    pthread_t threads[MAX_THREADS];
+    int count = atoi(argv[2]);
+    pthread_t threads[count];
     struct timespec start, end;
     clock_gettime(CLOCK_MONOTONIC, &start);
-    for (int i = 0; i < atoi(argv[2]); i++) pthread_create(&threads[i], NULL, work, NULL);
-    for (int i = 0; i < atoi(argv[2]); i++) pthread_join(threads[i], NULL);
+    for (int i = 0; i < count; i++) pthread_create(&threads[i], NULL, work, NULL);
+    for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
     clock_gettime(CLOCK_MONOTONIC, &end);
     printf("%f\n", (double)(end.tv_sec - start.tv_sec) + (double)(end.tv_nsec - start.tv_nsec) / 1e9);
 }
