@@ -9,7 +9,7 @@ from perfev.errors import EventError, warn
 from perfev.events.branches import branch_sample_type
 from perfev.records.arrays import Array, Ragged
 from perfev.records.columns import Columns
-from perfev.records.recording import Recording
+from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
 
 __all__ = ["basic_blocks", "branch_sample_type", "call_stacks", "hot_edges"]
@@ -28,7 +28,7 @@ def hot_edges(recording: Recording | Samples, *, by_process: bool = True) -> Col
     The last two are null where the hardware did not say. ``pid`` is -1 for the kernel's own branches, and for all
     with ``by_process=False``, which adds up equal addresses of different processes.
     """
-    samples = _samples_of(recording)
+    samples = _samples_with_branches(recording)
     stacks, is_usable = _stacks(
         samples, lambda flags: _B.CALL_STACK not in flags, "hot_edges needs a history of branches, not 'call_stack'"
     )
@@ -66,7 +66,7 @@ def basic_blocks(recording: Recording | Samples, *, by_process: bool = True) -> 
     was seen, and ``timed`` how often with a cycle count; ``cycles`` and ``mean_cycles`` are over those, and null if
     there are none. ``pid`` is as in :func:`hot_edges`.
     """
-    samples = _samples_of(recording)
+    samples = _samples_with_branches(recording)
     stacks, is_usable = _stacks(samples, _has_every_branch, "basic_blocks needs every taken branch: branches='any'")
     entries, rows = stacks.values, stacks.rows
     # The newest entry comes first, so a run ends at one entry and starts at the target of the next.
@@ -100,7 +100,7 @@ def call_stacks(recording: Recording | Samples) -> Ragged:
     Where ``ip`` does not show which function was called last, because it is in the kernel or was not sampled, that
     function's entry comes before the calls. The samples of other events have empty rows.
     """
-    samples = _samples_of(recording)
+    samples = _samples_with_branches(recording)
     stacks, is_usable = _stacks(
         samples, lambda flags: _B.CALL_STACK in flags, "call_stacks needs branches='call_stack'"
     )
@@ -123,10 +123,8 @@ def call_stacks(recording: Recording | Samples) -> Ragged:
     return Ragged(offsets, frames)
 
 
-def _samples_of(recording: Recording | Samples) -> Samples:
-    samples = recording.samples if isinstance(recording, Recording) else recording
-    if not isinstance(samples, Samples):
-        raise TypeError(f"branch stacks come from a Recording or Samples, not from {type(recording).__name__}")
+def _samples_with_branches(recording: Recording | Samples) -> Samples:
+    samples = samples_of(recording, "a summary of branches")
     if "branch_stack" not in samples:
         raise EventError("these samples have no branch stack; record with Sampler(branches=...) or `perf record -j`")
     return samples

@@ -11,7 +11,7 @@ from perfev._text import did_you_mean, printable, size_text
 from perfev.errors import EventError
 from perfev.live.counts import Counts
 from perfev.records.arrays import Array
-from perfev.records.recording import Recording
+from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
 
 __all__ = ["addresses", "counts", "latency"]
@@ -30,7 +30,7 @@ def addresses(recording: Recording | Samples, *, physical: bool = False, ax: Any
 
     Addresses that are far apart, as heap and stack are, get bands of their own, each with its own scale.
     """
-    everything, column = _samples_of(recording), "phys_addr" if physical else "addr"
+    everything, column = samples_of(recording, "a plot of addresses"), "phys_addr" if physical else "addr"
     for name in column, "time":
         if name not in everything:
             raise EventError(f"these samples have no {name}; add it to the Sampler's fields")
@@ -132,13 +132,6 @@ def counts(
         ax.set(xlim=(starts.min(), ends.max()), ylim=(0, None))
     panels[-1].set_xlabel("seconds")
     return panels
-
-
-def _samples_of(recording: Recording | Samples) -> Samples:
-    samples = recording.samples if isinstance(recording, Recording) else recording
-    if not isinstance(samples, Samples):
-        raise TypeError(f"a plot of addresses takes a Recording or Samples, not {type(recording).__name__}")
-    return samples
 
 
 def _new_axes(rows: int, height: float) -> list[Any]:

@@ -18,7 +18,7 @@ from perfev.host import tasks
 from perfev.records.arrays import Array, Labels
 from perfev.records.columns import Columns
 from perfev.records.kinds import Comm, Mmap
-from perfev.records.recording import Recording
+from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
 
 _Data = TypeVar("_Data", bound=Samples | Recording)
@@ -154,9 +154,7 @@ def _pages_now(recording: Recording, pid: int, rows: Array) -> list[Pages]:
 
 
 def _samples_with(data: Samples | Recording, function: str, fields: str) -> Samples:
-    samples = data.samples if isinstance(data, Recording) else data
-    if not isinstance(samples, Samples):
-        raise TypeError(f"{function}() takes samples or a Recording, not {type(data).__name__}")
+    samples = samples_of(data, f"{function}()")
     for name in fields.split():
         if name not in samples:
             hint = ", or use fill_page_sizes()" if name == "data_page_size" else ""

@@ -6,7 +6,7 @@ from perfev.errors import EventError
 from perfev.mem.source import LEVELS, DataSource
 from perfev.records.arrays import Array, Column, Labels
 from perfev.records.columns import Columns
-from perfev.records.recording import Recording
+from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
 
 _COLUMN_TYPES: dict[str, type] = {
@@ -101,9 +101,7 @@ def _outwards(source: DataSource) -> tuple[str, int, bool, bool]:
 
 def _decoded(recording: Recording | Samples) -> tuple[Samples, list[DataSource], Array]:
     """The samples, their distinct sources, and which of those each sample has."""
-    samples = recording.samples if isinstance(recording, Recording) else recording
-    if not isinstance(samples, Samples):
-        raise TypeError(f"data sources come from a Recording or Samples, not from {type(recording).__name__}")
+    samples = samples_of(recording, "a summary of data sources")
     if "data_src" not in samples:
         raise EventError("these samples have no data_src; sample mem.loads() or mem.stores(), or use `perf mem record`")
     words = np.unique(samples["data_src"])

@@ -222,6 +222,14 @@ class Recording(Tabular):
         return TextTable(f"Recording: {', '.join(facts)}", ["event", "samples"], rows, "<>", footer)
 
 
+def samples_of(data: Recording | Samples, taker: str) -> Samples:
+    """The samples of an argument that may be either; ``taker`` names the caller in the error."""
+    samples = data.samples if isinstance(data, Recording) else data
+    if not isinstance(samples, Samples):
+        raise TypeError(f"{taker} takes a Recording or Samples, not {type(data).__name__}")
+    return samples
+
+
 def joined(pieces: Sequence[Any]) -> Array:
     """Buffers end to end as one array of bytes, with no copy if there is only one."""
     arrays = [np.frombuffer(piece, np.uint8) for piece in pieces if len(piece)]

@@ -183,7 +183,7 @@ def test_each_helper_names_what_it_needs(made, helper, words, need):
         helper(made(filtered(words)).recording())
     with pytest.raises(perfev.EventError, match="no branch stack"):
         helper(made(Attr()).recording())
-    with pytest.raises(TypeError, match="not from str"):
+    with pytest.raises(TypeError, match="Recording or Samples, not str"):
         helper("perf.data")
 
 

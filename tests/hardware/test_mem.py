@@ -225,7 +225,7 @@ def test_empty_and_unsuitable_input(made_up_recording, helper):
     assert len(helper(made_up_recording(WEIGHTED).recording())) == 0
     with pytest.raises(perfev.EventError, match="no data_src"):
         helper(made_up_recording(Attr()).recording())
-    with pytest.raises(TypeError, match="not from str"):
+    with pytest.raises(TypeError, match="Recording or Samples, not str"):
         helper("perf.data")
 
 
