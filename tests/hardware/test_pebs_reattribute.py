@@ -39,7 +39,18 @@ def tasks_of(recording):
     return list(zip(recording.samples["pid"].tolist(), recording.samples["tid"].tolist(), strict=True))
 
 
-def record_workers(work, **keywords):
+def starve_drain(sampler):
+    """Until samples are lost, the thread that drains gets only the time that nothing else wants."""
+    time.sleep(0.3)
+    os.sched_setscheduler(sampler.drain_tid, os.SCHED_IDLE, os.sched_param(0))
+    deadline = time.monotonic() + 20
+    while sampler.lost < 20 and time.monotonic() < deadline:
+        time.sleep(0.05)
+    os.sched_setscheduler(sampler.drain_tid, os.SCHED_OTHER, os.sched_param(0))
+    time.sleep(0.1)
+
+
+def record_workers(work, meanwhile=lambda sampler: time.sleep(0.6), **keywords):
     """CPU-wide clock samples, of which only those of four workers and this process are kept."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     workers = [subprocess.Popen(python(WORKER.format(work)), **pipes) for _ in range(4)]
@@ -47,7 +58,7 @@ def record_workers(work, **keywords):
         for worker in workers:
             worker.stdout.readline()
         with perfev.Sampler("cpu-clock", target=perfev.Cpus(), period=200_000, track=["switch"], **keywords) as sampler:
-            time.sleep(0.6)
+            meanwhile(sampler)
     finally:
         for worker in workers:
             worker.communicate()
@@ -75,10 +86,9 @@ def test_every_original_comes_back_and_survives_saving(tmp_path):
 def test_real_loss_never_gives_a_wrong_task():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", perfev.PerfevWarning)
-        original = record_workers(0, ring_size=4096)
+        original = record_workers(0, starve_drain, ring_size=4096)
         fixed = pebs.reattribute(spoiled(original))
-    if not original.lost_sideband:
-        pytest.skip("the smallest ring lost nothing")
+    assert original.lost_sideband
     sure = fixed.samples["reattributed"]
     assert sure.any()
     assert tasks_of(fixed.select(sure)) == tasks_of(original.select(sure))
