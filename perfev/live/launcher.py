@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 
+from perfev._threads import start_thread
 from perfev.errors import AccessError, CommandNotFoundError, ResourceError, StateError, SystemCallError, TargetError
 from perfev.host.files import read_int
 from perfev.targets import Command
@@ -170,7 +171,7 @@ class ThreadLauncher(Launcher):
         self._thread = threading.Thread(target=self._run, name="perfev-spawn", daemon=True)
 
     def _prepare(self) -> None:
-        self._thread.start()
+        start_thread(self._thread)
         assert self._thread.native_id
         self.tid = self._thread.native_id
 

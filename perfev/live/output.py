@@ -22,6 +22,7 @@ class OutputFile:
         self.is_worth_keeping = False
 
     def connect(self, sink: Sink) -> None:
+        self._file.create()
         self._file.write_at(0, self._layout.head())
         sink.write_to(self._file.fd, self._layout.data_offset)
         sink.append(self._layout.name_records())

@@ -50,6 +50,7 @@ def _through(file: Any) -> Iterator[IO[bytes]]:
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
     output = SafeOutput(path)
     try:
+        output.create()
         with open(output.fd, "wb", closefd=False) as file:
             yield file
         output.commit()
@@ -89,22 +90,31 @@ class SafeOutput:
         self.path = (
             self._final if show_early and mode is None else f"{folder}/{name[:50]}.{os.urandom(4).hex()}.partial"
         )
+        self._given, self._mode = os.fspath(path), mode
+        self._file: io.FileIO | None = None
+        self._is_discardable = False
+
+    def create(self) -> None:
+        """Apart from the constructor, so that an owner can :meth:`discard` the file whenever Ctrl-C comes."""
+        self._is_discardable = True
         try:
             # Recordings hold addresses and stacks, so as with perf only their owner may read a new one.
             self._file = open(self.path, "xb", buffering=0, opener=functools.partial(os.open, mode=0o600))  # noqa: SIM115
         except OSError as error:
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-        if mode is not None:
+            self._is_discardable = False
+            raise OSError(error.errno, error.strerror, self._given) from None
+        if self._mode is not None:
             with contextlib.suppress(OSError):
-                os.fchmod(self.fd, stat.S_IMODE(mode))
+                os.fchmod(self.fd, stat.S_IMODE(self._mode))
 
     @property
     def fd(self) -> int:
+        assert self._file
         return self._file.fileno()
 
     @property
     def closed(self) -> bool:
-        return self._file.closed
+        return self._file is None or self._file.closed
 
     def write_at(self, offset: int, data: bytes | memoryview) -> None:
         view = memoryview(data)
@@ -120,11 +130,13 @@ class SafeOutput:
         self.close()
 
     def close(self) -> None:
-        self._file.close()
+        self._is_discardable = False
+        if self._file:
+            self._file.close()
 
     def discard(self) -> None:
         """Remove the new file, unless it was committed."""
-        if not self.closed:
-            self.close()
+        if self._is_discardable:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self.path)
+        self.close()

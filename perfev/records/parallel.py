@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from perfev._threads import start_thread
+
 _T = TypeVar("_T")
 _MAX_THREADS = 8  # memory sets the pace beyond that
 
@@ -36,7 +38,7 @@ def in_threads(work: Callable[..., _T], *arguments: Sequence[Any]) -> list[_T]:
         for number in range(1, len(calls)):
             thread = threading.Thread(target=run, args=[number], name="perfev-decode")
             try:
-                thread.start()
+                start_thread(thread)
                 threads.append(thread)
             except RuntimeError:  # a limit on threads, or the interpreter is ending
                 run(number)

@@ -138,7 +138,7 @@ def test_forking_while_other_threads_open_and_close(rounds):
 
 def test_ctrl_c_at_random_moments(rounds, tmp_path):
     code = f"""
-import gc, random, signal, sys, time, warnings
+import os, random, signal, sys, time
 sys.path.insert(0, {str(ROOT / "tests")!r})
 import perfev
 from support import system
@@ -177,6 +177,7 @@ for _ in range({len(rounds(120))}):
 time.sleep(0.2)
 assert system.holdings() == before, (system.holdings(), before)
 assert interrupted > 10
+assert os.listdir() == ["perf.data"], os.listdir()
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=280)
     assert (done.returncode, done.stderr) == (0, "")
