@@ -14,6 +14,16 @@ from tests.support.system import mount_tracefs_privately
 
 FAULTS = 400_000
 CALLS = 10_000_000
+CALLERS = """
+#include <pthread.h>
+#include <unistd.h>
+static void *work(void *times) { for (long left = (long)times; left; left--) getppid(); return NULL; }
+void call(long times, int count) {
+    pthread_t threads[count];
+    for (int i = 0; i < count; i++) pthread_create(&threads[i], NULL, work, (void *)((times + i) / count));
+    for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
+}
+"""
 # Debian's python3-perf binding reads only live rings, so it is timed on draining a ring that is already full.
 PERF_BINDING = """
 import mmap, os, perf, time
@@ -82,11 +92,11 @@ def bench_slowdown(scratch: Path) -> Iterator[Result]:
 def bench_gil_held(scratch: Path) -> Iterator[Result]:
     tools.need_root()
     mount_tracefs_privately()
-    source = "#include <unistd.h>\nvoid call(long times) { while (times--) getppid(); }"
+    library = scratch / "calls.so"
     subprocess.run(
-        ["cc", "-O2", "-shared", "-fPIC", "-xc", "-", "-o", scratch / "calls.so"], input=source.encode(), check=True
+        ["cc", "-O2", "-shared", "-fPIC", "-pthread", "-xc", "-", "-o", library], input=CALLERS.encode(), check=True
     )
-    call = ctypes.PyDLL(str(scratch / "calls.so")).call
+    call = ctypes.PyDLL(str(library)).call
     bytearray(31 << 20)  # as in any long-running program: once it is freed, malloc copies blocks up to that size
     try:
         sampler = perfev.Sampler("syscalls:sys_enter_getppid")
@@ -94,9 +104,9 @@ def bench_gil_held(scratch: Path) -> Iterator[Result]:
         raise Unavailable(error.strerror) from None
     with sampler:
         start = time.perf_counter()
-        call(ctypes.c_long(CALLS))
+        call(ctypes.c_long(CALLS), len(os.sched_getaffinity(0)))
         rate = CALLS / (time.perf_counter() - start)
-    work = f"tracepoint samples lost with the GIL held, at {rate / 1e6:.1f} M a second"
+    work = f"tracepoint samples lost with the GIL held and every CPU busy, at {rate / 1e6:.1f} M a second"
     yield Result(work, "all", CALLS - len(sampler.recording.samples), CALLS, 0, "samples")
 
 
