@@ -125,7 +125,14 @@ def bench_perf_binding(scratch: Path) -> Iterator[Result]:
             raise Unavailable(f"needs perf's Python binding: {done.stderr.strip().splitlines()[-1:]}")
         return float(done.stdout)
 
-    yield Result("four fields of one `Sample`", "`import perf`", *medians(ours, peer, rounds=7), 1.0)
+    # The peer keeps to one CPU, and virtual CPUs can differ in speed for seconds on end.
+    cpus = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cpus)})
+    try:
+        times = medians(ours, peer, rounds=7)
+    finally:
+        os.sched_setaffinity(0, cpus)
+    yield Result("four fields of one `Sample`", "`import perf`", *times, 1.0)
 
 
 def bench_flat_memory(scratch: Path) -> Iterator[Result]:
