@@ -57,9 +57,11 @@ def test_programs(build, tmp_path, build_id_cache):
             differences[dso, symbol, its_symbol] += 1
     print(len(samples), "samples; differences:", dict(differences))
     assert differences.total() <= len(samples) / 100
-    # perf 6.1 has no name for some stubs of the PLT. In the system's code, other versions choose other aliases.
+    # perf 6.1 has no name for some stubs of the PLT, and stretches _init, which has no size, over the PLT's header.
+    # In the system's code, other versions choose other aliases.
     for dso, symbol, its_symbol in differences:
-        assert "@plt" in symbol + its_symbol or dso.startswith(("lib", "ld", "["))
+        is_in_plt = "@plt" in symbol + its_symbol or (symbol, its_symbol) == ("unknown", "_init")
+        assert is_in_plt or dso.startswith(("lib", "ld", "["))
     own = (
         {"shapes::Grid<double, 3u>::area", "shapes::twice<long>"}
         if build == "c++"
