@@ -1,6 +1,5 @@
 """What live sampling costs, and what it keeps up with."""
 
-import ctypes
 import os
 import subprocess
 import time
@@ -10,20 +9,11 @@ from pathlib import Path
 import perfev
 from benchmarks import tools
 from benchmarks.harness import Result, Unavailable, medians
-from tests.support.system import mount_tracefs_privately
+from tests.support import workload
+from tests.support.system import mount_tracefs_privately, pinned
 
 FAULTS = 400_000
 CALLS = 10_000_000
-CALLERS = """
-#include <pthread.h>
-#include <unistd.h>
-static void *work(void *times) { for (long left = (long)times; left; left--) getppid(); return NULL; }
-void call(long times, int count) {
-    pthread_t threads[count];
-    for (int i = 0; i < count; i++) pthread_create(&threads[i], NULL, work, (void *)((times + i) / count));
-    for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
-}
-"""
 # Debian's python3-perf binding reads only live rings, so it is timed on draining a ring that is already full.
 PERF_BINDING = """
 import mmap, os, perf, time
@@ -92,11 +82,9 @@ def bench_slowdown(scratch: Path) -> Iterator[Result]:
 def bench_gil_held(scratch: Path) -> Iterator[Result]:
     tools.need_root()
     mount_tracefs_privately()
-    library = scratch / "calls.so"
-    subprocess.run(
-        ["cc", "-O2", "-shared", "-fPIC", "-pthread", "-xc", "-", "-o", library], input=CALLERS.encode(), check=True
-    )
-    call = ctypes.PyDLL(str(library)).call
+    library, cpus = workload.library(holding_the_gil=True), len(os.sched_getaffinity(0))
+    calls_each = -(-CALLS // cpus)
+    calls = calls_each * cpus
     bytearray(31 << 20)  # as in any long-running program: once it is freed, malloc copies blocks up to that size
     try:
         sampler = perfev.Sampler("syscalls:sys_enter_getppid")
@@ -104,10 +92,11 @@ def bench_gil_held(scratch: Path) -> Iterator[Result]:
         raise Unavailable(error.strerror) from None
     with sampler:
         start = time.perf_counter()
-        call(ctypes.c_long(CALLS), len(os.sched_getaffinity(0)))
-        rate = CALLS / (time.perf_counter() - start)
+        library.relay_start(cpus, 0, calls_each)
+        library.relay_finish(cpus)
+        rate = calls / (time.perf_counter() - start)
     work = f"tracepoint samples lost with the GIL held and every CPU busy, at {rate / 1e6:.1f} M a second"
-    yield Result(work, "all", CALLS - len(sampler.recording.samples), CALLS, 0, "samples")
+    yield Result(work, "all", calls - len(sampler.recording.samples), calls, 0, "samples")
 
 
 def bench_perf_binding(scratch: Path) -> Iterator[Result]:
@@ -126,12 +115,8 @@ def bench_perf_binding(scratch: Path) -> Iterator[Result]:
         return float(done.stdout)
 
     # The peer keeps to one CPU, and virtual CPUs can differ in speed for seconds on end.
-    cpus = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {min(cpus)})
-    try:
+    with pinned():
         times = medians(ours, peer, rounds=7)
-    finally:
-        os.sched_setaffinity(0, cpus)
     yield Result("four fields of one `Sample`", "`import perf`", *times, 1.0)
 
 
