@@ -13,6 +13,7 @@ from typing_extensions import Self
 
 from perfev._frontend import UsageError
 from perfev._text import printable
+from perfev._threads import start_thread
 
 _ERASE_LINE = "\r\x1b[K"
 _QUIET_SECONDS = 0.5
@@ -50,7 +51,7 @@ class Progress:
 
     def __enter__(self) -> Self:
         if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
-            self._thread.start()
+            start_thread(self._thread)
         return self
 
     def __exit__(self, *exception: object) -> None:
