@@ -1,8 +1,10 @@
 """A program written against one release works with every later one, so nothing leaves public_api.txt.
 
+It has every name, parameter, default and flag, and the columns of every table with their types.
 Run this file to add what is new to that list.
 """
 
+import argparse
 import contextlib
 import dataclasses
 import dis
@@ -20,6 +22,8 @@ import perfev
 from perfev import cli
 from perfev._frontend import Parser
 from perfev.ipython import magics
+
+from support import public_tables
 
 LIST = Path(__file__).with_name("public_api.txt")
 _PROTOCOLS = {
@@ -49,6 +53,7 @@ def parameters(name, function):
             yield f"{name}({parameter.name} at {position})"
         if parameter.default is not parameter.empty:
             yield f"{name}({parameter.name} optional)"
+            yield f"{name}({parameter.name} = {parameter.default!r})"
 
 
 def set_by_init(cls):
@@ -140,10 +145,12 @@ def flags():
         for action in parser._actions:
             yield from (f"$ {parser.prog} {flag}" for flag in action.option_strings)
             yield from (f"$ {parser.prog} {action.dest}={choice}" for choice in action.choices or ())
+            if action.option_strings and action.default not in (None, [], {}, argparse.SUPPRESS):
+                yield f"$ {parser.prog} {action.option_strings[-1]} = {action.default!r}"
 
 
 def public_api():
-    return {*library(perfev), *returned(), *flags()}
+    return {*library(perfev), *returned(), *flags(), *public_tables.columns()}
 
 
 def test_nothing_has_gone():
