@@ -8,7 +8,7 @@ from pathlib import Path
 
 import benchmarks
 from benchmarks.harness import Result, Unavailable
-from perfev._text import size_text
+from perfev._util.text import size_text
 
 
 def amount(value: float, unit: str) -> str:

@@ -2,7 +2,7 @@
 
 import sys
 
-from perfev.cli import main
+from perfev.frontends.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

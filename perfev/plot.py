@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from perfev import mem
-from perfev._extras import require
-from perfev._text import did_you_mean, printable, size_text
+from perfev._util.extras import require
+from perfev._util.text import did_you_mean, printable, size_text
 from perfev.errors import EventError
-from perfev.live.counts import Counts
-from perfev.records.arrays import Array
+from perfev.live.counting.counts import Counts
 from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
+from perfev.tables.arrays import Array
 
 __all__ = ["addresses", "counts", "latency"]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
-from perfev._text import shortened
+from perfev._util.text import shortened
 from perfev.errors import TargetError
 
 if TYPE_CHECKING:

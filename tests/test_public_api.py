@@ -19,9 +19,9 @@ from pathlib import Path
 from unittest import mock
 
 import perfev
-from perfev import cli
-from perfev._frontend import Parser
-from perfev.ipython import magics
+from perfev.frontends import cli
+from perfev.frontends.ipython import magics
+from perfev.frontends.options import Parser
 
 from support import public_tables
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeAlias, Ty
 
 from typing_extensions import Self, dataclass_transform
 
-from perfev._text import did_you_mean
+from perfev._util.text import did_you_mean
 from perfev.abi.enums import BranchSampleType, BreakpointType, EventType, ReadFormat, SampleType, Software
 from perfev.errors import EventError, FormatError
 

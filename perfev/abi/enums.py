@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from typing_extensions import Self
 
-from perfev._text import did_you_mean
+from perfev._util.text import did_you_mean
 from perfev.errors import EventError
 
 

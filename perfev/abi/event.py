@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from typing_extensions import Self
 
-from perfev._text import shortened
+from perfev._util.text import shortened
 from perfev.abi.attr import Attr
 from perfev.targets import cpu_list_text
 

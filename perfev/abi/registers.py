@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from perfev._text import did_you_mean
+from perfev._util.text import did_you_mean
 from perfev.errors import EventError
 
 

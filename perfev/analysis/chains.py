@@ -7,10 +7,10 @@ import numpy as np
 from perfev import lbr
 from perfev.abi.enums import BranchSampleType, CallchainContext, CpuMode, SampleType
 from perfev.errors import warn
-from perfev.records.arrays import Array, Ragged, spans
 from perfev.records.kinds import CallchainDeferred
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
+from perfev.tables.arrays import Array, Ragged, spans
 
 _DEFAULT_MAX_STACK = 127
 _USUAL_LBR_DEPTH = 32

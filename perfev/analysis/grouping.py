@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from perfev.records.arrays import Array
+from perfev.tables.arrays import Array
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _ROWS_AT_ONCE = 1 << 16  # what is made for them stays in the cache, and is not faulted in afresh

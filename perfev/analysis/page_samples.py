@@ -15,11 +15,11 @@ from perfev.analysis.symbols.files import is_this_host
 from perfev.analysis.totals import totals
 from perfev.errors import AccessError, EventError, StateError, TargetError, warn
 from perfev.host import tasks
-from perfev.records.arrays import Array, Labels
-from perfev.records.columns import Columns
 from perfev.records.kinds import Comm, Mmap
 from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
+from perfev.tables.arrays import Array, Labels
+from perfev.tables.columns import Columns
 
 _Data = TypeVar("_Data", bound=Samples | Recording)
 _WIDEST_GAP = 1024 * PAGE  # reading across it costs less than starting another read

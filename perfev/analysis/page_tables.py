@@ -13,16 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from perfev._lazy import cached_property
-from perfev._text import TextTable, size_text
+from perfev._util.lazy import cached_property
+from perfev._util.text import size_text
 from perfev.analysis.grouping import distinct, sums
 from perfev.errors import AccessError, EventError, TargetError, UnsupportedError
 from perfev.events.memory import memory_of
 from perfev.host import Host, files
-from perfev.live.machine import memory_topology
-from perfev.records.arrays import Array
-from perfev.records.columns import Columns
+from perfev.live.sampling.metadata import memory_topology
 from perfev.records.metadata import MemoryTopology
+from perfev.tables.arrays import Array
+from perfev.tables.columns import Columns
+from perfev.tables.printing import TextTable
 
 PAGE = mmap.PAGESIZE
 MAX_PAGES = 1 << 28

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from perfev.records.arrays import Array
+from perfev.tables.arrays import Array
 
 _T = TypeVar("_T")
 _TOP = 2**64 - 1

@@ -9,10 +9,10 @@ import numpy as np
 from perfev.abi.enums import CpuMode, RecordType
 from perfev.analysis.grouping import distinct, groups
 from perfev.analysis.ranges import Ranges
-from perfev.records.arrays import Array, Labels
 from perfev.records.kinds import MISC_BIT_13, Comm, Exit, Fork, Ksymbol, Mmap, Mmap2
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
+from perfev.tables.arrays import Array, Labels
 
 UNKNOWN = "unknown"
 # These stand where a pid would. The kernel itself uses -1, for a task that is all but gone.

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from perfev._text import TextTable
 from perfev.analysis.spaces import UNKNOWN
-from perfev.records.arrays import Array, Ragged
-from perfev.records.columns import Columns
 from perfev.records.samples import Samples
+from perfev.tables.arrays import Array, Ragged
+from perfev.tables.columns import Columns
+from perfev.tables.printing import TextTable
 
 
 class Symbolized(Samples):

@@ -14,11 +14,11 @@ from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbols.files import Search
 from perfev.analysis.symbols.resolver import Resolver
 from perfev.errors import EventError, StateError, warn
-from perfev.records.arrays import Array, Column, Ragged
-from perfev.records.columns import Columns
 from perfev.records.kinds import Mmap
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
+from perfev.tables.arrays import Array, Column, Ragged
+from perfev.tables.columns import Columns
 from perfev.targets import Path
 
 

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev._text import did_you_mean
+from perfev._util.text import did_you_mean
 from perfev.abi.enums import SampleType
 from perfev.analysis.chains import warn_if_not_unwound
 from perfev.analysis.grouping import counts, distinct, sums
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbolizer import symbolize
 from perfev.errors import EventError, warn
-from perfev.records.arrays import Array, Column, Labels, Ragged
-from perfev.records.columns import Columns
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
+from perfev.tables.arrays import Array, Column, Labels, Ragged
+from perfev.tables.columns import Columns
 
 _FROM_SYMBOLS = {"comm", "dso", "symbol"}
 

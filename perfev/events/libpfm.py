@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from functools import cache
 
-from perfev._text import decode, encode
+from perfev._util.text import decode, encode
 from perfev.abi.attr import SIZES, Attr
 from perfev.errors import EventError
 

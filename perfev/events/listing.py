@@ -5,13 +5,13 @@ import fnmatch
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, overload
 
-from perfev._text import Tabular, TextTable
 from perfev.abi.enums import EventType
 from perfev.errors import EventError, SystemCallError
 from perfev.events import generic
 from perfev.events.syntax import key, split_terms
 from perfev.events.tracepoints import has_wildcard
 from perfev.host import Host
+from perfev.tables.printing import Tabular, TextTable
 
 _SHOWN = 60
 

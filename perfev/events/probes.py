@@ -10,7 +10,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerSymSection
 from elftools.elf.sections import SymbolTableSection
 
-from perfev._text import did_you_mean
+from perfev._util.text import did_you_mean
 from perfev.abi.attr import Attr
 from perfev.abi.event import Encoding, Event
 from perfev.errors import EventError, UnsupportedError

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from perfev._text import did_you_mean
+from perfev._util.text import did_you_mean
 from perfev.abi.attr import Attr, is_clock
 from perfev.abi.enums import EventType
 from perfev.abi.event import Encoding, Event, EventLike, Group

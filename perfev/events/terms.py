@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from perfev._text import did_you_mean
+from perfev._util.text import did_you_mean
 from perfev.abi.attr import Attr
 from perfev.abi.enums import BranchSampleType, EventType, Hardware, SampleType
 from perfev.abi.event import Encoding

@@ -2,7 +2,7 @@
 
 import fnmatch
 
-from perfev._text import did_you_mean
+from perfev._util.text import did_you_mean
 from perfev.abi.attr import Attr
 from perfev.abi.enums import EventType
 from perfev.abi.event import Encoding, Event

@@ -5,7 +5,7 @@ import os
 import re
 from typing import NamedTuple
 
-from perfev._lazy import cached_property
+from perfev._util.lazy import cached_property
 from perfev.errors import UnsupportedError
 from perfev.host import files
 from perfev.host.pmu import Pmu

@@ -4,8 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
-from perfev._lazy import cached_property
-from perfev._text import shortened
+from perfev._util.lazy import cached_property
+from perfev._util.text import shortened
 from perfev.errors import EventError
 from perfev.host.files import list_folder, read_int, read_text
 from perfev.targets import cpu_list_text, parse_cpu_list

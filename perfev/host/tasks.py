@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from perfev._text import decode
+from perfev._util.text import decode
 from perfev.host.files import key_values, list_folder, read_bytes, read_text
 
 CAPABILITIES = {"CAP_IPC_LOCK": 14, "CAP_SYS_PTRACE": 19, "CAP_SYS_ADMIN": 21, "CAP_PERFMON": 38}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from typing_extensions import Self
 
 from perfev._native import ffi, lib
-from perfev._text import encode, printable
+from perfev._util.text import encode, printable
 from perfev.abi.attr import Attr
 from perfev.abi.enums import OpenFlag, ReadFormat
 from perfev.abi.reading import Reading, parse_reading

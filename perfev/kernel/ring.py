@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from typing_extensions import Self
 
 from perfev._native import ffi, lib
-from perfev._text import printable, size_text
+from perfev._util.text import printable, size_text
 from perfev.errors import EventError, StateError
 from perfev.kernel import forks
 

@@ -8,16 +8,16 @@ from collections.abc import Collection, Iterator
 
 from typing_extensions import Self
 
-from perfev._text import did_you_mean, printable
+from perfev._util.text import did_you_mean, printable
 from perfev.abi.enums import EventType
 from perfev.abi.event import Group
 from perfev.errors import EventError, StateError
 from perfev.events.syntax import key
 from perfev.kernel import forks
 from perfev.kernel.fd import HasFileno, PerfFd
-from perfev.live.deployment import Deployment
-from perfev.live.opener import Opened
-from perfev.live.shared import representatives
+from perfev.live.attach.attachment import Deployment
+from perfev.live.attach.opener import Opened
+from perfev.live.plan.domains import representatives
 from perfev.targets import Target
 
 POLL_SECONDS = 0.02

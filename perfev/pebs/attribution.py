@@ -5,8 +5,8 @@ import numpy as np
 from perfev.errors import EventError, warn
 from perfev.pebs.switches import switches_of
 from perfev.records import kinds
-from perfev.records.arrays import Array
 from perfev.records.recording import Recording
+from perfev.tables.arrays import Array
 
 _GONE = -1  # the kernel's id for a task in the last moments of its exit
 _TID = 1  # after the pid

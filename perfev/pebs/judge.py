@@ -13,8 +13,8 @@ from perfev.abi.event import Encoding, Event, EventLike, Group
 from perfev.errors import EventError, UnsupportedError
 from perfev.events import traits
 from perfev.events.resolve import resolve_all
-from perfev.events.sampling import DEFAULT_PRECISE_PERIOD, Flags, SamplingOptions, for_sampling
 from perfev.host import Host, Pmu, tasks
+from perfev.live.plan.sampling import DEFAULT_PRECISE_PERIOD, Flags, SamplingOptions, for_sampling
 from perfev.pebs.machine import Answer, Machine, max_precise
 from perfev.pebs.rules import Finding, findings
 from perfev.pebs.verdict import Blocker, Verdict

@@ -4,11 +4,11 @@ import numpy as np
 
 from perfev.abi.enums import RecordType, SampleType
 from perfev.errors import EventError, FormatError
-from perfev.records.arrays import Array
 from perfev.records.decoder import events_of, offsets_of
 from perfev.records.kinds import MISC_BIT_13
 from perfev.records.recording import Recording
 from perfev.records.sideband import HEADER_SIZE
+from perfev.tables.arrays import Array
 
 _S = SampleType
 # ``task`` is the pid and tid that wrote the record, and ``other`` the next or previous ones, if ``is_cpu_wide``.

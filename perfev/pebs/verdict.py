@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from perfev._text import Tabular, TextTable, printable, shortened
+from perfev._util.text import printable, shortened
 from perfev.abi.attr import Attr
+from perfev.tables.printing import Tabular, TextTable
 
 _SHOWN = 20
 _WORDS = {True: "yes", False: "no", None: "unknown"}

@@ -8,11 +8,11 @@ from perfev.abi.enums import ReadFormat, RecordType
 from perfev.perfdata.chunks import Chunk
 from perfev.perfdata.description import DESCRIBING_RECORDS, UPDATE_NAME, Description
 from perfev.records import LostSamples
-from perfev.records.arrays import Array
 from perfev.records.decoder import Decoder, events_of, offsets_of
 from perfev.records.event import Loss
 from perfev.records.index import Index, index_of
 from perfev.records.recording import BY_BPF_FILTER, Recording
+from perfev.tables.arrays import Array
 
 _BOOKKEEPING = (*DESCRIBING_RECORDS, RecordType.FINISHED_ROUND, RecordType.FINISHED_INIT)
 

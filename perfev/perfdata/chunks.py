@@ -10,10 +10,10 @@ from perfev.errors import FormatError
 from perfev.perfdata.description import DESCRIBING_RECORDS, Description
 from perfev.perfdata.header import CutShort
 from perfev.perfdata.source import Budget, Input, zstd_module
-from perfev.records.arrays import Array, allocate
 from perfev.records.decoder import Decoder
 from perfev.records.framing import Framing, frame
 from perfev.records.recording import joined
+from perfev.tables.arrays import Array, allocate
 
 _COMPRESSED = RecordType.COMPRESSED, RecordType.COMPRESSED2
 _HANDLED = (*DESCRIBING_RECORDS, RecordType.EVENT_UPDATE, *_COMPRESSED)

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from perfev._text import decode
+from perfev._util.text import decode
 from perfev.abi.attr import SIZES, Attr, ByteOrder
 from perfev.abi.enums import EventType, RecordType
 from perfev.errors import FormatError, warn

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from perfev._text import decode, encode
+from perfev._util.text import decode, encode
 from perfev.abi.attr import ByteOrder
 from perfev.errors import FormatError, warn
 from perfev.perfdata.packing import Packer, Unpacker

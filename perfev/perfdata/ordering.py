@@ -10,10 +10,10 @@ from perfev.errors import warn
 from perfev.perfdata.chunks import Chunk
 from perfev.perfdata.datafile import DataFile
 from perfev.perfdata.description import Description
-from perfev.records.arrays import Array
 from perfev.records.decoder import Decoder
 from perfev.records.index import END_OF_TIME, index_of
 from perfev.records.recording import joined
+from perfev.tables.arrays import Array
 
 WINDOW = 64 << 20  # how far out of order a file without round markers may be
 _LEAST_CHUNK = 256 << 10

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from perfev._text import decode, encode
+from perfev._util.text import decode, encode
 from perfev.abi.attr import ByteOrder
 from perfev.errors import FormatError
 from perfev.records.sideband import PREFIX

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from typing import IO, Any, TypeAlias
 
-from perfev._text import size_text
+from perfev._util.text import size_text
 from perfev.errors import FormatError
 from perfev.records import parallel
 from perfev.targets import Path

@@ -5,7 +5,7 @@ import struct
 import sys
 from collections.abc import Iterable
 
-from perfev._text import decode, encode
+from perfev._util.text import decode, encode
 from perfev.errors import FormatError
 from perfev.perfdata.packing import Packer, Unpacker
 from perfev.records.trace_format import TraceFormat, parse_trace_format

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from perfev._text import size_text
+from perfev._util.text import size_text
 from perfev.records.kinds import Aux, AuxTrace
 
 

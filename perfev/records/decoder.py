@@ -10,11 +10,11 @@ from perfev.abi.attr import Attr, ByteOrder
 from perfev.abi.enums import BranchSampleType, RecordType, SampleType
 from perfev.errors import FormatError, warn
 from perfev.records import parallel
-from perfev.records.arrays import Array, Column, Ragged, allocate, at_any_byte
 from perfev.records.event import RecordedEvent
 from perfev.records.fields import COLUMNS, HEADER_COLUMNS, columns_of, fixed_period
 from perfev.records.kinds import Record
 from perfev.records.sideband import PREFIX, SidebandCodec
+from perfev.tables.arrays import Array, Column, Ragged, allocate, at_any_byte
 
 MAX_EVENTS = lib.PE_NO_EVENT
 _FLAG_FIELDS = {"mispred", "predicted", "in_tx", "abort"}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from perfev._text import did_you_mean
+from perfev._util.text import did_you_mean
 from perfev.abi.attr import Attr
 from perfev.abi.enums import BranchSampleType, SampleType
 from perfev.errors import EventError

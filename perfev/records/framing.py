@@ -7,8 +7,8 @@ import numpy as np
 from perfev._native import ffi, lib
 from perfev.errors import FormatError
 from perfev.records import parallel
-from perfev.records.arrays import Array
 from perfev.records.decoder import Decoder, words
+from perfev.tables.arrays import Array
 
 
 class Share(NamedTuple):

@@ -9,10 +9,10 @@ from perfev._native import ffi, lib
 from perfev.abi.enums import RecordType, SampleType
 from perfev.errors import FormatError, warn
 from perfev.records import parallel
-from perfev.records.arrays import Array, allocate
 from perfev.records.decoder import Decoder, events_of, words
 from perfev.records.event import RecordedEvent
 from perfev.records.framing import Framing, Share, frame
+from perfev.tables.arrays import Array, allocate
 
 END_OF_TIME = 2**64 - 1
 _TIMES_TO_SPLIT_BY = 1024

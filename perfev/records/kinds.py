@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 from typing_extensions import dataclass_transform
 
-from perfev._text import shortened, size_text
+from perfev._util.text import shortened, size_text
 from perfev.abi.enums import AuxFlag, CpuMode, RecordType
 from perfev.abi.reading import Reading
 

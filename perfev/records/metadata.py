@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from perfev._text import Tabular, TextTable, size_text
+from perfev._util.text import size_text
 from perfev.abi.attr import ByteOrder
+from perfev.tables.printing import Tabular, TextTable
 
 
 class BuildId(NamedTuple):

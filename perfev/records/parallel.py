@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from perfev._threads import start_thread
+from perfev._util.threads import start_thread
 
 _T = TypeVar("_T")
 _MAX_THREADS = 8  # memory sets the pace beyond that

@@ -7,14 +7,12 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from perfev._lazy import cached_property
-from perfev._text import Tabular, TextTable, did_you_mean
+from perfev._util.lazy import cached_property
+from perfev._util.text import did_you_mean
 from perfev.abi.enums import RecordType, SampleType
 from perfev.errors import EventError, StateError
 from perfev.records import kinds
-from perfev.records.arrays import Array, Column, Labels, Selection, as_selection
 from perfev.records.aux import AuxChunk, pair_aux
-from perfev.records.columns import Columns
 from perfev.records.decoder import Decoder, events_of, offsets_of
 from perfev.records.event import Loss, RecordedEvent
 from perfev.records.fields import COLUMNS, fixed_period
@@ -24,6 +22,9 @@ from perfev.records.metadata import Metadata
 from perfev.records.sample import Sample
 from perfev.records.samples import Samples
 from perfev.records.trace_columns import trace_columns
+from perfev.tables.arrays import Array, Column, Labels, Selection, as_selection
+from perfev.tables.columns import Columns
+from perfev.tables.printing import Tabular, TextTable
 
 _R = TypeVar("_R")
 # Each of these is a word, or half of one, of its own in a sample. A new time would also need a new order.

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsIndex
 
 from perfev._native import OBJECTS
-from perfev._text import did_you_mean
+from perfev._util.text import did_you_mean
 from perfev.abi.enums import BranchType, CpuMode, ReadFormat, RecordType
 from perfev.abi.reading import Reading
 from perfev.abi.registers import register_names

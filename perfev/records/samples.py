@@ -8,15 +8,16 @@ import numpy as np
 from typing_extensions import Self
 
 from perfev._native import OBJECTS, address_of, ffi, lib
-from perfev._text import TextTable, printable
+from perfev._util.text import printable
 from perfev.abi.registers import register_names
 from perfev.errors import EventError
-from perfev.records.arrays import Array, Column, Labels, Selection
-from perfev.records.columns import Columns
 from perfev.records.event import RecordedEvent
 from perfev.records.fields import COLUMNS, HEADER_COLUMNS, ZERO_IS_UNKNOWN, columns_of
 from perfev.records.metadata import Metadata
 from perfev.records.sample import SLOTS, Sample
+from perfev.tables.arrays import Array, Column, Labels, Selection
+from perfev.tables.columns import Columns
+from perfev.tables.printing import TextTable
 
 _SLOT_KINDS = {"u8": lib.PE_SLOT_UINT64, "i4": lib.PE_SLOT_INT32, "?": lib.PE_SLOT_BOOL}
 _SCALAR_TYPES = HEADER_COLUMNS | {name: spec.dtype for name, spec in COLUMNS.items() if not spec.ragged}

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from perfev._text import decode, encode
+from perfev._util.text import decode, encode
 from perfev.abi.attr import Attr, ByteOrder
 from perfev.abi.enums import AuxFlag, RecordType, SampleType
 from perfev.abi.reading import parse_reading

@@ -5,7 +5,7 @@ import struct
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from perfev._text import decode
+from perfev._util.text import decode
 from perfev.abi.attr import ByteOrder
 from perfev.errors import FormatError
 

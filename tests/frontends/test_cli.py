@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import perfev
-from perfev.cli import main
+from perfev.frontends.cli import main
 
 from support import needs
 
@@ -102,7 +102,7 @@ def test_a_full_disk_is_one_message(cli):
 
 @pytest.mark.parametrize("arguments", [["stat", "true"], ["list"]])
 def test_counting_and_listing_import_no_numpy(arguments):
-    code = f"import sys, perfev.cli; assert perfev.cli.main({arguments}) == 0; assert 'numpy' not in sys.modules"
+    code = f"import sys, perfev.__main__ as m; assert m.main({arguments}) == 0; assert 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 
 

@@ -8,7 +8,7 @@ import time
 import pytest
 
 import perfev
-from perfev.cli import main
+from perfev.frontends.cli import main
 
 from support import needs, system
 from support.workload import PAGE, SLACK, python, toucher

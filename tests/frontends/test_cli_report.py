@@ -10,8 +10,8 @@ import sys
 import pytest
 
 import perfev
-from perfev._top import Hotspots
-from perfev.cli import main
+from perfev.frontends.cli import main
+from perfev.frontends.top import Hotspots
 
 from support import CORPUS, needs
 from support.workload import PAGE, Pages, library

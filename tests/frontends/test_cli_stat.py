@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import perfev
-from perfev.cli import main
+from perfev.frontends.cli import main
 
 from support import needs, system
 from support.workload import SLACK, python, toucher

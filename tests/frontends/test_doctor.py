@@ -6,7 +6,8 @@ import resource
 import pytest
 
 import perfev
-from perfev.cli import checks, main
+from perfev.diagnostics import checks
+from perfev.frontends.cli import main
 
 from support import needs, requirements, system
 from support.hosts import MadeUpMachine

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import perfev
-from perfev._stat import Run, Stat, events_to_count
-from perfev._top import Hotspots
+from perfev.frontends.stat import Run, Stat, events_to_count
+from perfev.frontends.top import Hotspots
 
 from support import needs
 from support.hosts import MadeUpMachine

@@ -3,9 +3,9 @@
 import pytest
 
 import perfev
-from perfev._frontend import Choice
-from perfev._stat import Run, Stat
 from perfev.events.resolve import resolve_all
+from perfev.frontends.options import Choice
+from perfev.frontends.stat import Run, Stat
 
 
 def count(name, value, *, coverage=1.0, user_only=False):

@@ -7,8 +7,8 @@ import pytest
 
 import perfev
 from perfev import Attr, SampleType, mem
-from perfev.events.sampling import SamplingOptions, for_sampling
-from perfev.live.units import units_of
+from perfev.live.plan.groups import units_of
+from perfev.live.plan.sampling import SamplingOptions, for_sampling
 
 from support import CORPUS, needs
 from support.hosts import SOFTWARE_TYPE

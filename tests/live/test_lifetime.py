@@ -12,7 +12,7 @@ import pytest
 
 import perfev
 from perfev import Command, Counters, Process, Sampler, StateError, Thread
-from perfev.live import attach
+from perfev.live.attach import process as attach
 
 from support import needs, system, workload
 from support.workload import Pages

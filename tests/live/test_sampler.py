@@ -27,7 +27,7 @@ from perfev import (
     Thread,
     records,
 )
-from perfev.live import opener
+from perfev.live.attach import opener
 
 from support import encoding, needs, requirements, seeds, system, workload
 from support.workload import HUGE_PAGE, PAGE, SLACK, Pages

@@ -13,9 +13,9 @@ from perfev.abi.event import Encoding
 from perfev.events.resolve import resolve_all
 from perfev.kernel.diagnosis.attempt import Attempt
 from perfev.kernel.diagnosis.opening import explain
-from perfev.live import opener
-from perfev.live.counts import Counts, Part, Plan, Row, Scope
-from perfev.live.shared import cpus_to_open, representatives
+from perfev.live.attach import opener
+from perfev.live.counting.counts import Counts, Part, Plan, Row, Scope
+from perfev.live.plan.domains import cpus_to_open, representatives
 
 from support import needs, system
 from support.hosts import SOFTWARE_TYPE, MadeUpMachine

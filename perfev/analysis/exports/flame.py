@@ -3,7 +3,7 @@
 import json
 import os
 
-from perfev._text import printable
+from perfev._util.text import printable
 from perfev.analysis.exports.profiles import Profile, as_symbolized, profiles_of
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.totals import rows_of_event

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev._text import printable
+from perfev._util.text import printable
 from perfev.abi.attr import is_software
 from perfev.abi.enums import Software
 from perfev.analysis.chains import warn_if_not_unwound
@@ -14,8 +14,8 @@ from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbolizer import symbolize
 from perfev.analysis.totals import rows_of_event, weights_of
 from perfev.errors import EventError
-from perfev.records.arrays import Array, Ragged
 from perfev.records.recording import Recording
+from perfev.tables.arrays import Array, Ragged
 
 NANOSECONDS = "nanoseconds"
 

@@ -16,9 +16,9 @@ from perfev.analysis.symbols.elf import Elf, Segment, Symbols, symbol_table
 from perfev.analysis.symbols.files import NoSymbols, Search, is_this_host, is_this_kernel, open_regular, same_build
 from perfev.analysis.symbols.table import SymbolTable
 from perfev.host import tasks
-from perfev.records.arrays import Array, Labels
 from perfev.records.kinds import Mmap, Mmap2
 from perfev.records.metadata import Metadata
+from perfev.tables.arrays import Array, Labels
 
 VDSO = "[vdso]"
 _LOW_HALF = 0xFFFFFFFF

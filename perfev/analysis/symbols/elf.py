@@ -7,11 +7,11 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from elftools.elf.elffile import ELFFile
 
-from perfev._text import decode
+from perfev._util.text import decode
 from perfev.analysis.symbols.demangling import demangle
 from perfev.analysis.symbols.table import SymbolTable
 from perfev.host.build_id import build_id_in_notes
-from perfev.records.arrays import Array
+from perfev.tables.arrays import Array
 
 _SYMBOL_FIELDS = {
     32: "name:u4 value:u4 size:u4 info:u1 other:u1 section:u2",

@@ -3,11 +3,11 @@
 import os
 import re
 
-from perfev._text import decode
+from perfev._util.text import decode
 from perfev.analysis.ranges import Ranges
 from perfev.analysis.spaces import UNKNOWN
 from perfev.analysis.symbols.files import open_regular
-from perfev.records.arrays import Array, Labels
+from perfev.tables.arrays import Array, Labels
 
 _LINE = re.compile(rb"^(?:0x)?([0-9a-f]{1,16}) +(?:0x)?([0-9a-f]{1,16}) +(.+)\n", re.MULTILINE | re.IGNORECASE)
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev._lazy import cached_property
-from perfev._text import decode, encode
+from perfev._util.lazy import cached_property
+from perfev._util.text import decode, encode
 from perfev.analysis.symbols.files import (
     KERNEL_NAME,
     NoSymbols,
@@ -21,9 +21,9 @@ from perfev.analysis.symbols.files import (
 from perfev.analysis.symbols.table import SymbolTable
 from perfev.host import files
 from perfev.host.build_id import build_id_in_notes
-from perfev.records.arrays import Array, Labels
 from perfev.records.kinds import Mmap
 from perfev.records.metadata import Metadata
+from perfev.tables.arrays import Array, Labels
 
 _RUNNING = "/proc/kallsyms"
 _PAGE = np.uint64(4096)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev._text import printable
+from perfev._util.text import printable
 from perfev.analysis.grouping import distinct, groups
 from perfev.analysis.spaces import KERNEL, UNKNOWN, Located, Place
 from perfev.analysis.symbols.files import KERNEL_NAME, NoSymbols, Search, is_this_host
@@ -14,10 +14,10 @@ from perfev.analysis.symbols.jit import JitMap
 from perfev.analysis.symbols.kernel import Kernel, module_name
 from perfev.analysis.symbols.table import unknown
 from perfev.errors import warn
-from perfev.records.arrays import Array, Labels
-from perfev.records.columns import Columns
 from perfev.records.kinds import Ksymbol, Mmap, Mmap2
 from perfev.records.metadata import Metadata
+from perfev.tables.arrays import Array, Labels
+from perfev.tables.columns import Columns
 
 _Namer = Callable[[Array], Labels]
 _ANONYMOUS = "//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "[anon", "[heap]", "[stack"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from perfev.analysis.spaces import UNKNOWN
-from perfev.records.arrays import Array, Labels
+from perfev.tables.arrays import Array, Labels
 
 
 def unknown(count: int) -> Labels:

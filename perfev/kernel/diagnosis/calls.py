@@ -4,7 +4,7 @@ import errno
 import os
 import resource
 
-from perfev._text import size_text
+from perfev._util.text import size_text
 from perfev.errors import AccessError, Error, EventError, ResourceError, SystemCallError, UnsupportedError
 from perfev.host import Host
 

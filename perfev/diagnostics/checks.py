@@ -1,0 +1,226 @@
+"""What ``doctor`` tries out. Each answer is the kernel's, to an event that is opened and never started."""
+
+import ctypes
+import os
+import resource
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from perfev import mem, pebs
+from perfev._util.text import size_text
+from perfev.abi.enums import ReadFormat
+from perfev.abi.event import EventLike
+from perfev.errors import AccessError, Error, UnsupportedError
+from perfev.events import libpfm
+from perfev.events.breakpoints import watch
+from perfev.events.probes import kprobe, uprobe
+from perfev.host import Host, tasks
+from perfev.kernel.ring import PAGE_SIZE
+from perfev.kernel.syscall import DUMMY
+from perfev.live.attach.opener import kernel_has
+from perfev.live.counting.counters import Counters
+from perfev.live.plan.sampling import DEFAULT_FREQUENCY, Flags
+from perfev.live.sampling.rings import DEFAULT_RING_SIZE
+from perfev.live.sampling.sampler import Sampler
+from perfev.targets import Cpus, Target, Thread
+
+BASE = "perf_event_open"
+_PMU = "hardware PMU"
+_ROOT = "run it under sudo"
+_BARE_METAL = "use bare metal, or a hypervisor that passes it on"
+_USUAL_THREADS = 64  # a sampled event takes a descriptor for each thread on each CPU, and so does the sideband
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    """One thing that works or does not. ``fix`` is the command that helps, or where there is none, what it takes."""
+
+    name: str
+    ok: bool
+    detail: str
+    fix: str = ""
+
+    def __repr__(self) -> str:
+        return (
+            f"<Check {self.name}: {'yes' if self.ok else 'no'}, {self.detail}{f'; fix: {self.fix}' * bool(self.fix)}>"
+        )
+
+
+def _sysctl(name: str, value: int) -> str:
+    return f"sudo sysctl kernel.{name}={value}"
+
+
+def _paranoid(level: int) -> str:
+    return _sysctl("perf_event_paranoid", level)
+
+
+def _newer(release: str) -> str:
+    return f"use Linux {release} or later"
+
+
+def _count(event: EventLike, target: Target | None = None) -> None:
+    Counters(event, target=target or Thread()).close()
+
+
+def _sample(event: EventLike, fields: Flags | None = None, branches: str | None = None) -> None:
+    Sampler(event, target=Thread(), fields=fields, branches=branches, track=(), ring_size=PAGE_SIZE).close()
+
+
+def _tried(name: str, attempt: Callable[[], object], use: str, *, denied: str = _ROOT, absent: str = "") -> Check:
+    try:
+        outcome = attempt()
+    except (Error, OSError) as error:
+        text = getattr(error, "strerror", None) or str(error)
+        cause = text.partition(": ")[2] if text.startswith("cannot open") else text
+        fix = denied if isinstance(error, AccessError) else absent if isinstance(error, UnsupportedError) else ""
+        # The first sentence has the cause. The others have the remedy, which a fix gives as a command.
+        return Check(name, False, cause.split(". ")[0] if fix else cause, fix)
+    return Check(name, True, outcome if isinstance(outcome, str) else use)
+
+
+def examine(host: Host) -> Iterator[Check]:
+    is_filtered = tasks.status("thread-self").get("Seccomp", "0") != "0"
+    let_in = "docker run --cap-add PERFMON ..." if is_filtered else "ask who manages the security module"
+    base = _tried(
+        BASE,
+        lambda: _count("task-clock:u"),
+        "software events in user mode",
+        denied=_paranoid(2) if (host.paranoid or 0) > 2 else let_in,
+        absent="use a kernel with CONFIG_PERF_EVENTS, outside any sandbox",
+    )
+    yield base
+    if base.ok:
+        yield from _permissions(host)
+        yield from _hardware(host)
+        yield from _tracing(host)
+    yield from _names(host)
+    yield from _limits(host)
+
+
+def _permissions(host: Host) -> Iterator[Check]:
+    yield _tried(
+        "kernel mode", lambda: _count("minor-faults:k"), "kernel time and context switches", denied=_paranoid(1)
+    )
+    yield _tried(
+        "whole CPUs",
+        lambda: _count("cpu-clock:u", Cpus(min(os.sched_getaffinity(0)))),
+        "Cpus, Cgroup and -a",
+        denied=_paranoid(0),
+    )
+    yield _tried(
+        "phys_addr", lambda: _sample("minor-faults:u", "addr,phys_addr"), "physical addresses", denied=_paranoid(1)
+    )
+    yield _tried(
+        "page sizes",
+        lambda: _sample("minor-faults:u", "addr,data_page_size"),
+        "data_page_size and code_page_size",
+        absent=_newer("5.11"),
+    )
+    is_exact = kernel_has(DUMMY.replace(read_format=ReadFormat.LOST))
+    detail = "every lost sample is counted" if is_exact else "the last losses of a recording can go uncounted"
+    yield Check("exact loss", is_exact, detail, "" if is_exact else _newer("6.0"))
+
+
+def _hardware(host: Host) -> Iterator[Check]:
+    names = ", ".join(f"{p.name} ({p.caps['pmu_name']})" if "pmu_name" in p.caps else p.name for p in host.core_pmus)
+    in_a_guest = "on the host: qemu -cpu host,pmu=on; in a cloud, an instance type with a PMU"
+    pmu = _tried(_PMU, lambda: _count("cycles:u"), names or "cycles and instructions", absent=in_a_guest)
+    yield pmu
+    features: dict[str, tuple[Callable[[], str | None], str]] = {
+        "PEBS": (lambda: _sample("cycles:up"), "precise sampling, or this CPU's equivalent"),
+        "large PEBS": (lambda: _try_large_pebs(host), "perfev.pebs.check() judges each event"),
+        "LBR": (lambda: _sample("cycles:u", branches="any,u"), "branch stacks, or this CPU's equivalent"),
+        "memory sampling": (lambda: _sample(mem.loads(host=host)), "addresses and latencies of loads"),
+    }
+    for name, (attempt, use) in features.items():
+        lacking = Check(name, False, f"it needs a {_PMU}", f"see {_PMU}")
+        yield _tried(name, attempt, use, denied=_paranoid(1), absent=_BARE_METAL) if pmu.ok else lacking
+    if pmu.ok and host.setting("nmi_watchdog"):
+        yield Check("all counters", False, "the NMI watchdog keeps one for itself", _sysctl("nmi_watchdog", 0))
+    shared = ", ".join(dict.fromkeys(each.family for each in host.pmus.values() if each.is_shared))
+    yield Check("package events", bool(shared), shared or "no uncore, RAPL or IMC PMU", "" if shared else _BARE_METAL)
+
+
+def _try_large_pebs(host: Host) -> str | None:
+    _sample("cycles:up")
+    verdict = pebs.check("cycles:upp", host=host)
+    if verdict.large is False:
+        raise UnsupportedError("; ".join(blocker.reason for blocker in verdict.blockers))
+    return f"perhaps: {verdict.doubts[0].reason}" if verdict.doubts else None
+
+
+def _tracing(host: Host) -> Iterator[Check]:
+    folder = next((mount.path for mount in host._mounts if mount.type == "tracefs"), "/sys/kernel/tracing")
+    tracefs = _tried(
+        "tracefs",
+        lambda: host._tracefs.id("sched", "sched_switch"),
+        "the names and formats of tracepoints",
+        denied=f"sudo mount -o remount,gid={os.getegid()},mode=750 {folder}",
+        absent=f"sudo mount -t tracefs nodev {folder}",
+    )
+    yield tracefs
+    if tracefs.ok:
+        yield _tried("tracepoints", lambda: _sample("sched:sched_switch"), "with their fields", denied=_paranoid(-1))
+    else:
+        yield Check("tracepoints", False, "they need tracefs", "see tracefs")
+    rebuilt = "use a kernel with CONFIG_{}"
+    yield _tried(
+        "kprobes", lambda: _count(kprobe("vfs_read")), "kernel functions", absent=rebuilt.format("KPROBE_EVENTS")
+    )
+    yield _tried("uprobes", _try_uprobe, "functions of programs", absent=rebuilt.format("UPROBE_EVENTS"))
+    yield _tried(
+        "breakpoints",
+        lambda: _count(watch(ctypes.c_int()).replace(exclude_kernel=True)),
+        "each access to a watched word",
+        absent="use a CPU with debug registers that the kernel drives",
+    )
+
+
+def _try_uprobe() -> None:
+    """On a function of the C library, whichever that is."""
+    address = ctypes.cast(ctypes.CDLL(None).getppid, ctypes.c_void_p).value or 0
+    library = next(mapping for mapping in tasks.mappings(os.getpid()) if mapping.start <= address < mapping.end)
+    _count(uprobe(library.path, "getppid"))
+
+
+def _names(host: Host) -> Iterator[Check]:
+    try:
+        with open(host.path("proc/kallsyms"), "rb") as file:
+            has_addresses = any(line.split()[0].strip(b"0") for line in file.readlines(1 << 16))
+    except OSError:
+        has_addresses = False
+    if has_addresses:
+        yield Check("kernel symbols", True, "/proc/kallsyms shows addresses")
+    else:
+        fix = f"{_sysctl('kptr_restrict', 0)} kernel.perf_event_paranoid=1"
+        yield Check("kernel symbols", False, "/proc/kallsyms shows no addresses", fix)
+    if libpfm.is_installed():
+        yield Check("vendor names", True, "libpfm4 is installed")
+    else:
+        yield Check("vendor names", False, "libpfm4 is not installed", "sudo apt install libpfm4  # or dnf: libpfm")
+
+
+def _limit(name: str, is_enough: bool, detail: str, fix: str) -> Check:
+    return Check(name, is_enough, detail, "" if is_enough else fix)
+
+
+def _limits(host: Host) -> Iterator[Check]:
+    cpus = os.cpu_count() or 1
+    if (rate := host.max_sample_rate) is not None:
+        fix = _sysctl("perf_event_max_sample_rate", 100_000)
+        yield _limit("sample rate", rate >= DEFAULT_FREQUENCY, f"up to {rate:,} samples a second", fix)
+    if (depth := host.setting("perf_event_max_stack")) is not None:
+        yield _limit("stack depth", depth >= 127, f"up to {depth:,} frames", _sysctl("perf_event_max_stack", 127))
+
+    own, wanted = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0], DEFAULT_RING_SIZE + PAGE_SIZE
+    if own == resource.RLIM_INFINITY or host.paranoid == -1 or "CAP_IPC_LOCK" in tasks.capabilities():
+        yield Check("locked memory", True, "rings of any size")
+    else:
+        each = (host.setting("perf_event_mlock_kb") or 0) * 1024 + own // cpus
+        detail = f"{size_text(each)} for each CPU's ring; the default ring has {size_text(DEFAULT_RING_SIZE)}"
+        yield _limit("locked memory", each >= wanted, detail, _sysctl("perf_event_mlock_kb", wanted // 1024))
+
+    (soft, hard), wanted = resource.getrlimit(resource.RLIMIT_NOFILE), 2 * cpus * _USUAL_THREADS
+    detail = f"{soft:,}, enough to sample one event in about {soft // (2 * cpus):,} running threads"
+    fix = f"ulimit -n {hard}" if hard >= wanted else f"sudo prlimit --pid $$ --nofile={wanted}"
+    yield _limit("descriptors", soft >= wanted, detail, fix)

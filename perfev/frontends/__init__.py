@@ -1,0 +1,1 @@
+"""The command line and the magics, and the commands that they share."""

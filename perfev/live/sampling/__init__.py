@@ -1,0 +1,1 @@
+"""Sampler, and the way from its rings to a Recording or a file."""

@@ -1,0 +1,124 @@
+"""Records for what is already there when sampling starts: names, mappings and cgroups."""
+
+import mmap
+import os
+import sys
+from collections.abc import Iterator
+from functools import cache
+
+from perfev.abi.attr import Attr
+from perfev.abi.enums import CpuMode, RecordType
+from perfev.host import Host, files, tasks
+from perfev.host.build_id import build_id_of
+from perfev.live.attach.attachment import Deployment
+from perfev.records.kinds import MISC_BIT_13, MISC_BIT_14
+from perfev.records.sideband import SidebandCodec
+from perfev.targets import Cpus, Thread
+
+_PROTECTION = {"r": mmap.PROT_READ, "w": mmap.PROT_WRITE, "x": mmap.PROT_EXEC}
+_MAX_BUILD_ID = 20
+_MAX_PATH = 4096
+
+
+def starting_state(deployment: Deployment, tracking: Attr, *, with_kernel: bool, time: int) -> bytes:
+    """``tracking`` is the sideband attr, which says what is wanted."""
+    codec = SidebandCodec(tracking, sys.byteorder)
+    records = list(_kernel_mappings(codec, time)) if tracking.mmap and with_kernel else []
+    build_ids: dict[tuple[int, int, int], bytes | None] = {}
+    for pid, tids in _tasks(deployment) if tracking.comm or tracking.mmap2 else ():
+        for tid in tids if tracking.comm else ():
+            if (name := tasks.comm(pid, tid)) is not None:
+                records.append(codec.build(RecordType.COMM, "ii", pid, tid, text=name, pid=pid, tid=tid, time=time))
+        for mapping in tasks.mappings(pid) if tracking.mmap2 else ():
+            if tracking.mmap if "x" in mapping.permissions else tracking.mmap_data:
+                records.append(_mapping(codec, pid, mapping, build_ids, time))
+    if tracking.cgroup:
+        records += _cgroups(codec, deployment.host, time)
+    return b"".join(records)
+
+
+def _tasks(deployment: Deployment) -> Iterator[tuple[int, list[int]]]:
+    """Each process of the target, with its threads."""
+    if isinstance(deployment.target, Cpus):
+        pids = tasks.process_ids()
+    elif deployment.cgroup_folder:
+        members = (
+            files.read_text(f"{folder}/cgroup.procs") or "" for folder, _, _ in os.walk(deployment.cgroup_folder)
+        )
+        pids = sorted({int(pid) for text in members for pid in text.split()} - {0})
+    elif deployment.launcher:
+        pids = (
+            [deployment.launcher.process.pid] if deployment.launcher.is_running and deployment.launcher.process else []
+        )
+    else:
+        pids = [int(tasks.status(deployment.task or 0).get("Tgid", 0))]
+    for pid in filter(None, pids):
+        yield (
+            pid,
+            sorted({pid, deployment.task or pid} if isinstance(deployment.target, Thread) else tasks.thread_ids(pid)),
+        )
+
+
+def _mapping(
+    codec: SidebandCodec,
+    pid: int,
+    mapping: tasks.Mapping,
+    build_ids: dict[tuple[int, int, int], bytes | None],
+    time: int,
+) -> bytes:
+    is_code, file = "x" in mapping.permissions, (mapping.major, mapping.minor, mapping.inode)
+    if is_code and mapping.inode and file not in build_ids:
+        build_ids[file] = build_id_of(f"/proc/{pid}/map_files/{mapping.start:x}-{mapping.end:x}") or build_id_of(
+            f"/proc/{pid}/root{mapping.path}", mapping.inode
+        )
+    misc: int = CpuMode.USER if is_code else CpuMode.USER | MISC_BIT_13
+    code = "IIQQ"
+    identity: tuple[object, ...] = (*file, 0)
+    if (build_id := build_ids.get(file)) and len(build_id) <= _MAX_BUILD_ID:
+        code, identity, misc = "B3x20s", (len(build_id), build_id), misc | MISC_BIT_14
+    protection = sum(bit for letter, bit in _PROTECTION.items() if letter in mapping.permissions)
+    sharing = mmap.MAP_SHARED if "s" in mapping.permissions else mmap.MAP_PRIVATE
+    values = pid, pid, mapping.start, mapping.end - mapping.start, mapping.offset, *identity, protection, sharing
+    name = mapping.path[:_MAX_PATH] or "//anon"
+    return codec.build(RecordType.MMAP2, f"iiQQQ{code}II", *values, text=name, misc=misc, pid=pid, tid=pid, time=time)
+
+
+@cache
+def _kernel_text() -> tuple[str, int]:
+    """The symbol at which the kernel's code starts, and its address, or 0 if that is hidden."""
+    try:
+        with open("/proc/kallsyms", "rb") as symbols:
+            for line in symbols:
+                if line.endswith((b" _text\n", b" _stext\n")):
+                    return line.split()[2].decode(), int(line.split()[0], 16)
+    except OSError:
+        pass
+    return "_text", 0
+
+
+def _kernel_mappings(codec: SidebandCodec, time: int) -> Iterator[bytes]:
+    def record(start: int, size: int, offset: int, name: str) -> bytes:
+        return codec.build(
+            RecordType.MMAP, "iiQQQ", -1, 0, start, size, offset, text=name, misc=CpuMode.KERNEL, time=time
+        )
+
+    symbol, address = _kernel_text()
+    if not address:
+        return
+    # Finding the end of the code would take reading all of kallsyms; perf works it out from the symbols.
+    yield record(address, 2**64 - 1 - address, address, f"[kernel.kallsyms]{symbol}")
+    for line in (files.read_text("/proc/modules") or "").split("\n"):
+        if len(words := line.split()) >= 6 and (start := int(words[5], 16)):
+            yield record(start, int(words[1]), 0, f"[{words[0]}]")
+
+
+def _cgroups(codec: SidebandCodec, host: Host, time: int) -> Iterator[bytes]:
+    root = host.cgroup_root
+    for folder, _, _ in os.walk(root) if root else ():
+        try:
+            id_ = os.stat(folder).st_ino  # on a 64-bit kernel, a cgroup's id is its inode number
+        except OSError:
+            continue
+        yield codec.build(
+            RecordType.CGROUP, "Q", id_, text=folder.removeprefix(root or "")[:_MAX_PATH] or "/", time=time
+        )
