@@ -1,7 +1,50 @@
 """The exceptions and the warning."""
 
+import enum
 import sys
 import warnings
+from collections.abc import Mapping
+
+
+class Remedy(enum.Enum):
+    """Something that a message tells the user to do. The value is how to do it from Python."""
+
+    LIST_EVENTS = "perfev.list_events()"
+    LOAD_PARTIAL_FILE = "perfev.load(..., partial=True)"
+    PARTIAL = "partial=True"
+    MAX_RATIO = "max_ratio"
+    EVENT = "event="
+    SYMFS = "symfs="
+    SYMFS_ROOT = "symfs='/'"
+    KALLSYMS = "kallsyms="
+    RING_SIZE = "ring_size"
+
+
+class Message(str):
+    """The text of an error or a warning, which keeps its remedies as values so that a front end can respell them.
+
+    As a string it speaks Python: ``Message("raise ", Remedy.MAX_RATIO)`` is "raise max_ratio". To add to a
+    Message, make it a part of another. An f-string would keep only the text.
+    """
+
+    _parts: tuple[str | Remedy, ...]
+
+    def __new__(cls, *parts: str | Remedy) -> "Message":
+        message = super().__new__(cls, "".join(part.value if isinstance(part, Remedy) else part for part in parts))
+        message._parts = parts
+        return message
+
+    def spelled(self, spellings: Mapping[Remedy, str]) -> str:
+        """The text, with each remedy as ``spellings`` has it."""
+        pieces = []
+        for part in self._parts:
+            if isinstance(part, Remedy):
+                pieces.append(spellings[part])
+            elif isinstance(part, Message):
+                pieces.append(part.spelled(spellings))
+            else:
+                pieces.append(part)
+        return "".join(pieces)
 
 
 class Error(Exception):

@@ -7,7 +7,7 @@ from perfev._util.text import did_you_mean
 from perfev.abi.attr import Attr, is_clock
 from perfev.abi.enums import EventType
 from perfev.abi.event import Encoding, Event, EventLike, Group
-from perfev.errors import EventError, SystemCallError
+from perfev.errors import EventError, Message, Remedy, SystemCallError
 from perfev.events import generic, syntax, terms
 from perfev.events.breakpoints import breakpoint_attr
 from perfev.events.modifiers import LEADER_ONLY, apply_modifiers, looks_like_modifiers, normalized
@@ -57,7 +57,7 @@ def resolve_all(events: Iterable[EventLike | Iterable[EventLike]], host: Host) -
     """Whatever Counters and Sampler take, as groups, in which no name comes twice."""
     groups = [Group(item.events) for event in events for item in _items(event, host)]
     if not groups:
-        raise EventError("no event was given; perfev.list_events() shows what there is")
+        raise EventError(Message("no event was given; ", Remedy.LIST_EVENTS, " shows what there is"))
     names = Counter(event.name for group in groups for event in group.events)
     if repeated := [name for name, count in names.items() if count > 1]:
         raise EventError(f"{repeated[0]!r} is given twice; rename one with the term name=... or with event.named()")
@@ -185,9 +185,11 @@ def _unknown(name: str, text: EventText, host: Host) -> EventError:
         families = sorted({pmu.family for pmu in host.pmus.values()})
         hint = did_you_mean(name, [*families, *known])
         return EventError(f"unknown PMU or event {name!r}.{hint} This machine's PMUs are: {', '.join(families[:40])}.")
-    hint = did_you_mean(name, [*known, *libpfm.event_names()]) or " perfev.list_events() shows what there is."
+    hint = did_you_mean(name, [*known, *libpfm.event_names()]) or Message(
+        " ", Remedy.LIST_EVENTS, " shows what there is."
+    )
     if not libpfm.is_installed() and ("." in name or "_" in name):
-        hint += f" {libpfm.NOT_INSTALLED}"
+        hint = Message(hint, f" {libpfm.NOT_INSTALLED}")
     elif "." in name:
-        hint += " libpfm4 does not know it for this CPU."
-    return EventError(f"unknown event {name!r}.{hint}")
+        hint = Message(hint, " libpfm4 does not know it for this CPU.")
+    return EventError(Message(f"unknown event {name!r}.", hint))

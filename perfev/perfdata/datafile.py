@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from perfev.errors import FormatError
+from perfev.errors import FormatError, Message, Remedy
 from perfev.perfdata.chunks import Chunk, ChunkReader
 from perfev.perfdata.features import Feature
 from perfev.perfdata.header import PIPE_HEADER_SIZE, CutShort, FileHeader, identify
@@ -73,7 +73,8 @@ class DataFile:
             yield
         except CutShort as error:
             if not self._partial:
-                raise FormatError(f"{error.message}; partial=True reads every whole record", error.offset) from None
+                message = Message(error.message, "; ", Remedy.PARTIAL, " reads every whole record")
+                raise FormatError(message, error.offset) from None
             self.description.truncated = True
 
 
@@ -86,4 +87,4 @@ def opened(source: Source, partial: bool, max_ratio: float) -> Iterator[DataFile
     except FormatError as error:
         name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
         prefix = f"{os.fspath(name)}: " if isinstance(name, str | os.PathLike) else ""
-        raise FormatError(prefix + error.message, error.offset) from None
+        raise FormatError(Message(prefix, error.message), error.offset) from None

@@ -8,7 +8,7 @@ import tempfile
 from typing import IO, Any, TypeAlias
 
 from perfev._util.text import size_text
-from perfev.errors import FormatError
+from perfev.errors import FormatError, Message, Remedy
 from perfev.records import parallel
 from perfev.targets import Path
 
@@ -50,9 +50,12 @@ class Budget:
     def check(self, expanded: int) -> None:
         if expanded > FREE_EXPANSION + self.max_ratio * self.read:
             raise FormatError(
-                f"{size_text(self.read)} decompress to more than {size_text(expanded)}, which is over the limit of "
-                f"{size_text(FREE_EXPANSION)} plus {self.max_ratio} times the input; "
-                "if it is a real recording, raise max_ratio"
+                Message(
+                    f"{size_text(self.read)} decompress to more than {size_text(expanded)}, which is over the "
+                    f"limit of {size_text(FREE_EXPANSION)} plus {self.max_ratio} times the input; "
+                    "if it is a real recording, raise ",
+                    Remedy.MAX_RATIO,
+                )
             )
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 from perfev.analysis.exports.profiles import as_symbolized, profiles_of
 from perfev.analysis.symbolized import Symbolized
-from perfev.errors import EventError
+from perfev.errors import EventError, Message, Remedy
 from perfev.perfdata.destination import Destination, writing
 from perfev.records.recording import Recording
 
@@ -19,7 +19,7 @@ def write_folded(
     functions, profiles = profiles_of(as_symbolized(samples), event, weight)
     if len(profiles) > 1:
         names = ", ".join(profile.event for profile in profiles)
-        raise EventError(f"folded stacks hold one event; choose with event= from: {names}")
+        raise EventError(Message("folded stacks hold one event; choose with ", Remedy.EVENT, f" from: {names}"))
     frames = [_escaped(function.name) for function in functions]
     lines = Counter[str]()
     for stack in profiles[0].stacks if profiles else ():

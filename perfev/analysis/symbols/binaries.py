@@ -15,6 +15,7 @@ import numpy as np
 from perfev.analysis.symbols.elf import Elf, Segment, Symbols, symbol_table
 from perfev.analysis.symbols.files import NoSymbols, Search, is_this_host, is_this_kernel, open_regular, same_build
 from perfev.analysis.symbols.table import SymbolTable
+from perfev.errors import Message, Remedy
 from perfev.host import tasks
 from perfev.records.kinds import Mmap, Mmap2
 from perfev.records.metadata import Metadata
@@ -98,7 +99,11 @@ def _check_identity(mapping: Mmap, file: IO[bytes], metadata: Metadata) -> None:
         is_same = is_this_host(metadata)
     if not is_same:
         raise NoSymbols(
-            "no build id was recorded, and this is not the file that was mapped; symfs='/' uses it regardless",
+            Message(
+                "no build id was recorded, and this is not the file that was mapped; ",
+                Remedy.SYMFS_ROOT,
+                " uses it regardless",
+            ),
             is_mismatch=True,
         )
 

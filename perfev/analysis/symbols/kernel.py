@@ -19,6 +19,7 @@ from perfev.analysis.symbols.files import (
     same_build,
 )
 from perfev.analysis.symbols.table import SymbolTable
+from perfev.errors import Message, Remedy
 from perfev.host import files
 from perfev.host.build_id import build_id_in_notes
 from perfev.records.kinds import Mmap
@@ -122,7 +123,9 @@ class Kernel:
                 return Shifted(self._symbols.table(name), int(words[5], 16) - mapping.addr)
         if self._search.kallsyms and self.text and self.core(self.text).shift == 0:  # it is from the recorded boot
             return Shifted(self._symbols.table(name), 0)
-        raise NoSymbols("the module is not loaded here; give the kallsyms of the recorded boot with kallsyms=")
+        raise NoSymbols(
+            Message("the module is not loaded here; give the kallsyms of the recorded boot with ", Remedy.KALLSYMS)
+        )
 
     @property
     def _build_id(self) -> bytes | None:
@@ -166,4 +169,8 @@ class Kernel:
                     return symbol_table(elf.symbols(), demangled=self._search.demangle), anchors.get
             except Exception:  # a damaged file can make the parser raise anything
                 continue
-        raise NoSymbols("the recording is from another kernel; give its symbols with kallsyms= or symfs=")
+        raise NoSymbols(
+            Message(
+                "the recording is from another kernel; give its symbols with ", Remedy.KALLSYMS, " or ", Remedy.SYMFS
+            )
+        )

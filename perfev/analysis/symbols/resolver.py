@@ -13,7 +13,7 @@ from perfev.analysis.symbols.files import KERNEL_NAME, NoSymbols, Search, is_thi
 from perfev.analysis.symbols.jit import JitMap
 from perfev.analysis.symbols.kernel import Kernel, module_name
 from perfev.analysis.symbols.table import unknown
-from perfev.errors import warn
+from perfev.errors import Message, warn
 from perfev.records.kinds import Ksymbol, Mmap, Mmap2
 from perfev.records.metadata import Metadata
 from perfev.tables.arrays import Array, Labels
@@ -125,7 +125,7 @@ class Resolver:
             except NoSymbols as error:
                 self._namers[image], self.problems[image.path] = None, str(error)
                 if error.is_mismatch:
-                    warn(printable(f"the symbols of {image.path} are unknown: {error}"))
+                    warn(Message(f"the symbols of {printable(image.path)} are unknown: ", error.args[0]))
         namer = self._namers[image]
         return namer(offsets) if namer else unknown(len(offsets))
 

@@ -11,6 +11,7 @@ from importlib import import_module
 import perfev
 from perfev._util.text import did_you_mean
 from perfev.errors import Error, PerfevWarning
+from perfev.frontends.cli.messages import describe
 from perfev.frontends.cli.terminal import say
 from perfev.frontends.options import UsageError
 
@@ -22,16 +23,6 @@ _COMMANDS = {
     "record": ("record", "sample events into a perf.data file"),
     "report": ("report", "show where the samples of a perf.data file fell"),
     "convert": ("convert", "write a perf.data file in another format"),
-}
-_IN_SHELL_WORDS = {
-    "perfev.list_events()": "`perfev list`",
-    "perfev.load(..., partial=True)": "`perfev report --partial`",
-    "partial=True": "--partial",
-    "raise max_ratio": "raise --max-ratio",
-    "choose with event=": "choose with -e",
-    "symfs=": "--symfs",
-    "kallsyms=": "--kallsyms",
-    "a smaller ring_size": "a smaller -m",
 }
 
 
@@ -68,7 +59,7 @@ def _reporting_errors(arguments: list[str]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", PerfevWarning)
-            warnings.showwarning = lambda message, *where, **more: say(f"perfev: warning: {_message(message)}")
+            warnings.showwarning = lambda message, *where, **more: say(f"perfev: warning: {describe(message)}")
             status = _dispatch(arguments)
         sys.stdout.flush()
         return status
@@ -79,7 +70,7 @@ def _reporting_errors(arguments: list[str]) -> int:
         say(f"{name}: {error} See `{name} --help`.")
         return 2
     except (Error, OSError, ImportError, MemoryError) as error:
-        say(f"perfev: {_message(error)}")
+        say(f"perfev: {describe(error)}")
         return int(getattr(error, "exit_status", 1))
 
 
@@ -98,12 +89,3 @@ def _dispatch(arguments: list[str]) -> int:
     else:
         raise UsageError(f"there is no command {name!r}.{did_you_mean(name, _COMMANDS)}")
     return 0
-
-
-def _message(error: object) -> str:
-    text = "out of memory" if isinstance(error, MemoryError) else str(error)
-    if isinstance(error, OSError) and error.strerror:
-        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    for in_python, in_shell in _IN_SHELL_WORDS.items():
-        text = text.replace(in_python, in_shell)
-    return text

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 
 from perfev.analysis import Symbolizer
+from perfev.errors import Error
 from perfev.frontends.cli.terminal import Progress, say
 from perfev.frontends.options import Parser, UsageError, positive
 from perfev.perfdata.read import load, stream
@@ -52,6 +53,10 @@ class Input:
         if self.path == "-" and (sys.stdin is None or sys.stdin.isatty()):
             raise UsageError("-i - reads a recording from a pipe or a file, not from the terminal.")
         self.name = "standard input" if self.path == "-" else self.path
+        if options.symfs is not None and not os.path.isdir(options.symfs):
+            raise Error(f"{options.symfs}: --symfs is not a folder")
+        if options.kallsyms is not None and not os.path.isfile(options.kallsyms):
+            raise Error(f"{options.kallsyms}: --kallsyms is not a file")
         self.symbolizer = Symbolizer(symfs=options.symfs, kallsyms=options.kallsyms, demangle=not options.no_demangle)
         self._source = sys.stdin.buffer if self.path == "-" else self.path
         self._keywords = {"partial": options.partial, "max_ratio": options.max_ratio}

@@ -5,7 +5,16 @@ import os
 import resource
 
 from perfev._util.text import size_text
-from perfev.errors import AccessError, Error, EventError, ResourceError, SystemCallError, UnsupportedError
+from perfev.errors import (
+    AccessError,
+    Error,
+    EventError,
+    Message,
+    Remedy,
+    ResourceError,
+    SystemCallError,
+    UnsupportedError,
+)
 from perfev.host import Host
 
 _CAUSES = {
@@ -44,7 +53,7 @@ _KINDS: dict[int, type[SystemCallError]] = {
 
 def explain_call(name: str, call: str, code: int, detail: str = "") -> Error:
     if call.startswith("mmap") and code == errno.EPERM:
-        return ResourceError(code, f"cannot map {detail} for {name}: {locked_memory_budget()}")
+        return ResourceError(code, Message(f"cannot map {detail} for {name}: ", locked_memory_budget()))
     if call == "SET_FILTER" and code == errno.EINVAL:
         return EventError(
             f"the kernel refuses the filter {detail!r} for {name}. Filters are for tracepoints, on the fields in their "
@@ -56,8 +65,10 @@ def explain_call(name: str, call: str, code: int, detail: str = "") -> Error:
 
 def locked_memory_budget() -> str:
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    return (
+    return Message(
         f"that is over the locked-memory budget, which is {Host().setting('perf_event_mlock_kb')} KiB for each CPU "
         f"(kernel.perf_event_mlock_kb), shared by all of this user's rings, and then {size_text(limit)} "
-        "(RLIMIT_MEMLOCK). Use a smaller ring_size, raise either with sysctl or `ulimit -l`, or run with CAP_IPC_LOCK"
+        "(RLIMIT_MEMLOCK). Use a smaller ",
+        Remedy.RING_SIZE,
+        ", raise either with sysctl or `ulimit -l`, or run with CAP_IPC_LOCK",
     )

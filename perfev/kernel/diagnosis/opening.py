@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from perfev.abi.attr import FIELDS
 from perfev.abi.enums import BreakpointType, EventType, OpenFlag, SampleType
-from perfev.errors import ResourceError, SystemCallError, TargetError, UnsupportedError
+from perfev.errors import Message, Remedy, ResourceError, SystemCallError, TargetError, UnsupportedError
 from perfev.events.traits import HARDWARE_TYPES
 from perfev.host import Host
 from perfev.kernel.diagnosis.access import denied, filtered
@@ -18,7 +18,7 @@ from perfev.kernel.syscall import DUMMY, errno_of, kernel_attr_size
 def explain(attempt: Attempt, code: int) -> SystemCallError:
     finder = _FINDERS.get(code)
     kind, cause = (finder and finder(attempt)) or (_FALLBACK_KINDS.get(code, SystemCallError), os.strerror(code))
-    return kind(code, f"cannot open {attempt.name}: {cause}")
+    return kind(code, Message(f"cannot open {attempt.name}: ", cause))
 
 
 def _no_such_event(attempt: Attempt) -> Finding:
@@ -26,9 +26,10 @@ def _no_such_event(attempt: Attempt) -> Finding:
     if attempt.flags & OpenFlag.PID_CGROUP and errno_of(DUMMY, attempt.pid, attempt.cpu, flags=attempt.flags):
         return TargetError, "the cgroup is gone, or is not in the hierarchy that has the perf_event controller"
     if attr.type in HARDWARE_TYPES and errno_of(DUMMY.replace(type=EventType.HARDWARE, config=0)) == errno.ENOENT:
-        return UnsupportedError, (
+        return UnsupportedError, Message(
             "this machine has no hardware PMU, as is usual in a virtual machine. What works here: software events such "
-            "as task-clock, cpu-clock, minor-faults and context-switches, and breakpoints; see perfev.list_events()"
+            "as task-clock, cpu-clock, minor-faults and context-switches, and breakpoints; see ",
+            Remedy.LIST_EVENTS,
         )
     if attempt.pmu_name == "kprobe":
         which = "at that address" if attempt.probe is None else repr(attempt.probe)

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Sequence
 
-from perfev.errors import ResourceError
+from perfev.errors import Message, Remedy, ResourceError
 from perfev.kernel.sink import Sink, SinkStatus
 from perfev.perfdata.destination import SafeOutput
 from perfev.perfdata.writer import Layout
@@ -46,8 +46,12 @@ class OutputFile:
                 os.ftruncate(file.fd, end)
             raise ResourceError(
                 error.errno,
-                f"cannot write the recording: {error.strerror}. {status.dropped_samples:,} samples were not written; "
-                f"the others are in {file.path}, which perfev.load(..., partial=True) reads",
+                Message(
+                    f"cannot write the recording: {error.strerror}. {status.dropped_samples:,} samples "
+                    f"were not written; the others are in {file.path}, which ",
+                    Remedy.LOAD_PARTIAL_FILE,
+                    " reads",
+                ),
             ) from None
 
     def close(self) -> None:
