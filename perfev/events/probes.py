@@ -1,60 +1,80 @@
-"""uprobes and kprobes, made through their PMUs, so that nothing outlives the descriptor."""
+"""uprobes and kprobes. They are made through their PMUs, so that nothing outlives the descriptor."""
 
 import ctypes
 import errno
+import itertools
 import os
-from typing import Any
 
-from elftools.common.exceptions import ELFError
-from elftools.elf.elffile import ELFFile
-from elftools.elf.gnuversions import GNUVerSymSection
-from elftools.elf.sections import SymbolTableSection
-
-from perfev._util.text import did_you_mean
+from perfev._util.text import did_you_mean, encode
 from perfev.abi.attr import Attr
 from perfev.abi.event import Encoding, Event
+from perfev.binary.elf import Elf, ElfError, Machine, SectionType
+from perfev.binary.symbols import Symbol, SymbolType, symbol_section
 from perfev.errors import EventError, UnsupportedError
 from perfev.events import loader, terms
 from perfev.host import Host, tasks
 from perfev.targets import Path
 
-_IFUNC = "STT_LOOS"  # pyelftools' name for STT_GNU_IFUNC
-_HIDDEN_VERSION = 0x8000
-_EXECUTABLE = 1
+# Comparing a misspelt name with every function of a huge library would take many seconds.
+_MOST_NAMES_COMPARED = 20_000
 
 
 def uprobe(
     library: Path, symbol: str | int, retprobe: bool = False, *, name: str | None = None, host: Host | None = None
 ) -> Event:
-    """An event that fires when a function of a library or program is entered, or with ``retprobe`` returns.
+    """An event that fires when a function of a library or a program is entered.
 
-    ``library`` is a path, or a bare name such as "libc.so.6". ``symbol`` is a name as in the symbol table, or an
-    offset in the file. An IFUNC such as ``strlen`` is probed at the implementation that this process got for it.
+    :param library: a path, or a bare name such as "libc.so.6". A file in a container is ``/proc/PID/root/PATH``.
+    :param symbol: a name as it is in the symbol table, or an offset in the file. An IFUNC such as ``strlen`` is
+        probed at the implementation that this process got for it.
+    :param retprobe: fire when the function returns instead.
+    :param name: the event's name; by default "library:symbol".
+    :param host: the machine whose uprobe PMU to use; by default this one.
+
+    Example::
+
+        with perfev.Counters(perfev.uprobe("libc.so.6", "malloc", name="mallocs")) as counters:
+            work()
+        print(counters.read()["mallocs"].value)
     """
-    base = _probe_attr("uprobe", retprobe, host)
+    attr = _probe_attr("uprobe", retprobe, host)
     path = loader.find_binary(os.fsdecode(library).strip())
     try:
         with open(path, "rb") as file:
-            offset = _file_offset(ELFFile(file), path, symbol.strip() if isinstance(symbol, str) else symbol)
-    except (ELFError, OSError) as error:
+            offset = _file_offset(Elf(file), path, symbol)
+    except (ElfError, OSError) as error:
         raise EventError(f"cannot probe {path}, which cannot be read as an ELF file: {error}") from None
-    default_name = f"{os.path.basename(library)}:{_place_text(symbol, retprobe)}"
-    return Event(name or default_name, (Encoding(base.replace(probe_offset=offset), "uprobe"),), probe=path)
+    name = name or f"{os.path.basename(library)}:{_place_text(symbol, retprobe)}"
+    return Event(name, (Encoding(attr.replace(probe_offset=offset), "uprobe"),), probe=path)
 
 
 def kprobe(
     function: str | int, retprobe: bool = False, *, offset: int = 0, name: str | None = None, host: Host | None = None
 ) -> Event:
-    """An event that fires when a kernel function, by name or address, is entered, or with ``retprobe`` returns."""
-    base = _probe_attr("kprobe", retprobe, host)
+    """An event that fires when a kernel function is entered.
+
+    :param function: its name, or an address.
+    :param retprobe: fire when the function returns instead.
+    :param offset: how many bytes into the function to put the probe.
+    :param name: the event's name; by default "kprobe:function".
+    :param host: the machine whose kprobe PMU to use; by default this one.
+
+    Example::
+
+        with perfev.Counters(perfev.kprobe("vfs_read", name="reads")) as counters:
+            work()
+        print(counters.read()["reads"].value)
+    """
+    attr = _probe_attr("kprobe", retprobe, host)
     name = name or f"kprobe:{_place_text(function, retprobe)}"
     if isinstance(function, str):
-        return Event(name, (Encoding(base.replace(probe_offset=offset), "kprobe"),), probe=function.strip())
-    return Event(name, (Encoding(base.replace(kprobe_addr=function + offset), "kprobe"),))
+        return Event(name, (Encoding(attr.replace(probe_offset=offset), "kprobe"),), probe=function.strip())
+    return Event(name, (Encoding(attr.replace(kprobe_addr=function + offset), "kprobe"),))
 
 
 def _place_text(place: str | int, retprobe: bool) -> str:
-    return (place.strip() if isinstance(place, str) else hex(place)) + "%return" * retprobe
+    text = place.strip() if isinstance(place, str) else hex(place)
+    return f"{text}%return" if retprobe else text
 
 
 def _probe_attr(kind: str, retprobe: bool, host: Host | None) -> Attr:
@@ -66,57 +86,72 @@ def _probe_attr(kind: str, retprobe: bool, host: Host | None) -> Attr:
     return terms.encode_terms(host.pmus[kind], [("retprobe", "1")] if retprobe else [], host).encoding.attr
 
 
-def _file_offset(elf: Any, path: str, symbol: str | int) -> int:
-    code = [segment for segment in elf.iter_segments("PT_LOAD") if segment["p_flags"] & _EXECUTABLE]
+def _file_offset(elf: Elf, path: str, symbol: str | int) -> int:
+    """The kernel places a uprobe by its offset in the file, and does not check that there is code at it."""
     if not isinstance(symbol, str):
-        if not any(0 <= symbol - segment["p_offset"] < segment["p_filesz"] for segment in code):
+        if not any(segment.offset <= symbol < segment.offset + segment.size for segment in elf.code_segments):
             raise EventError(f"the offset {symbol:#x} is not in the code of {path}")
         return symbol
-    found = _function(elf, path, symbol)
-    if found["st_info"]["type"] == _IFUNC:
-        return _ifunc_target(path, symbol, has_two_entries=elf["e_machine"] == "EM_PPC64")
-    address = found["st_value"]
-    if elf["e_machine"] == "EM_PPC64":
-        # Calls from within the file skip the first instructions, so the probe goes after them.
-        address += (1 << found["st_other"]["local"]) >> 2 << 2
-    for segment in code:
-        if 0 <= address - segment["p_vaddr"] < segment["p_filesz"]:
-            return int(address - segment["p_vaddr"] + segment["p_offset"])
-    raise EventError(f"{symbol!r} is not in the code of {path}")
+
+    name = symbol.strip()
+    function = _function(elf, path, name)
+    if function.type == SymbolType.GNU_IFUNC:
+        return _ifunc_offset(elf, path, name)
+    address = function.value
+    if elf.machine == Machine.PPC64:
+        address += _local_entry_distance(function)
+    offset = elf.code_offset(address)
+    if offset is None:
+        raise EventError(f"{name!r} is not in the code of {path}")
+    return offset
 
 
-def _function(elf: Any, path: str, name: str) -> Any:
-    tables = {s["sh_type"]: s for s in elf.iter_sections() if isinstance(s, SymbolTableSection)}
-    versions = next((s for s in elf.iter_sections() if isinstance(s, GNUVerSymSection)), None)
-    known = []
-    for kind in filter(tables.__contains__, ("SHT_DYNSYM", "SHT_SYMTAB")):
-        matches = {}
-        for number, symbol in enumerate(tables[kind].iter_symbols()):
-            if symbol["st_shndx"] == "SHN_UNDEF" or symbol["st_info"]["type"] not in ("STT_FUNC", _IFUNC, "STT_NOTYPE"):
-                continue
-            known.append(symbol.name)
-            if symbol.name == name:
-                version = versions.get_symbol(number)["ndx"] if versions and kind == "SHT_DYNSYM" else 0
-                matches[symbol["st_value"]] = symbol, isinstance(version, int) and bool(version & _HIDDEN_VERSION)
-        # Of several versions, programs are linked against the one that is not hidden.
-        current = [symbol for symbol, hidden in matches.values() if not hidden] or [s for s, _ in matches.values()]
-        if len(current) > 1:
-            raise EventError(f"{path} has {len(current)} functions named {name!r}; give the file offset of one")
+def _local_entry_distance(function: Symbol) -> int:
+    """On POWER, calls from within a file skip a function's first instructions, so the probe must go after them.
+
+    The top three bits of ``st_other`` hold the distance as a power of two. The values 0 and 1 mean no distance.
+    """
+    exponent = function.other >> 5
+    return 1 << exponent if exponent > 1 else 0
+
+
+def _function(elf: Elf, path: str, name: str) -> Symbol:
+    """The one function with that name. An exported function is preferred to a private one."""
+    tables = []
+    for kind in SectionType.DYNSYM, SectionType.SYMTAB:
+        table = symbol_section(elf, kind)
+        if table is None:
+            continue
+        tables.append(table)
+        matches = [symbol for symbol in table.named(encode(name)) if symbol.type in tuple(SymbolType)]
+        # Where a function has several versions, programs are linked against the one that is not hidden.
+        current = [symbol for symbol in matches if not symbol.is_hidden] or matches
+        count = len({symbol.value for symbol in current})
+        if count > 1:
+            raise EventError(f"{path} has {count} functions named {name!r}; give the file offset of one")
         if current:
             return current[0]
-    hint = did_you_mean(name, known) or ("" if "SHT_SYMTAB" in tables else " It is stripped; a file offset would do.")
+
+    names = (known for table in tables for known in table.function_names() if len(known) <= 2 * len(name) + 2)
+    hint = did_you_mean(name, itertools.islice(names, _MOST_NAMES_COMPARED))
+    if not hint and elf.is_stripped:
+        hint = " It is stripped; a file offset would do."
     raise EventError(f"{path} has no function {name!r}.{hint}")
 
 
-def _ifunc_target(path: str, name: str, *, has_two_entries: bool) -> int:
+def _ifunc_offset(elf: Elf, path: str, name: str) -> int:
+    """An IFUNC's symbol is a resolver that picks an implementation. The dynamic loader knows which it picked."""
     library = loader.if_loaded(path)
-    address = (ctypes.cast(library[name], ctypes.c_void_p).value or 0) if library else 0
-    for mapping in tasks.mappings(os.getpid()):
-        if mapping.start <= address < mapping.end and mapping.path == path and not has_two_entries:
-            return address - mapping.start + mapping.offset
-    reason = "its implementation is outside that file" if library else "this process has not loaded that file"
-    if has_two_entries:
+    if elf.machine == Machine.PPC64:
         reason = "on POWER the entry that all calls to its implementation pass cannot be found from it"
+    elif library is None:
+        reason = "this process has not loaded that file"
+    else:
+        address = ctypes.cast(library[name], ctypes.c_void_p).value or 0
+        for mapping in tasks.mappings(os.getpid()):
+            if mapping.start <= address < mapping.end and mapping.path == path:
+                return address - mapping.start + mapping.offset
+        reason = "its implementation is outside that file"
     raise EventError(
         f"{name!r} in {path} is an IFUNC: the symbol is only a resolver, which runs once, and {reason}. "
         "Probe an implementation by its own name or offset"

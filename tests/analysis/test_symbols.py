@@ -17,8 +17,8 @@ import pytest
 import perfev
 from perfev import CpuMode, PerfevWarning
 from perfev.analysis import Symbolizer
-from perfev.analysis.symbols.demangling import demangle
-from perfev.host.build_id import build_id_of
+from perfev.binary.build_id import build_id_of
+from perfev.binary.demangling import demangle
 from perfev.records import Mmap
 from perfev.records.metadata import BuildId
 

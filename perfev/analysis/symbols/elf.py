@@ -8,9 +8,9 @@ import numpy as np
 from elftools.elf.elffile import ELFFile
 
 from perfev._util.text import decode
-from perfev.analysis.symbols.demangling import demangle
 from perfev.analysis.symbols.table import SymbolTable
-from perfev.host.build_id import build_id_in_notes
+from perfev.binary.build_id import build_id_in_notes
+from perfev.binary.demangling import demangle
 from perfev.tables.arrays import Array
 
 _SYMBOL_FIELDS = {

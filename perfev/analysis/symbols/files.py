@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO
 
+from perfev.binary.build_id import build_id_in_notes
 from perfev.host import files
-from perfev.host.build_id import build_id_in_notes
 from perfev.records.metadata import Metadata
 
 KERNEL_NAME = "[kernel.kallsyms]"

@@ -19,9 +19,9 @@ from perfev.analysis.symbols.files import (
     same_build,
 )
 from perfev.analysis.symbols.table import SymbolTable
+from perfev.binary.build_id import build_id_in_notes
 from perfev.errors import Message, Remedy
 from perfev.host import files
-from perfev.host.build_id import build_id_in_notes
 from perfev.records.kinds import Mmap
 from perfev.records.metadata import Metadata
 from perfev.tables.arrays import Array, Labels

@@ -6,8 +6,8 @@ import sys
 
 from perfev import __version__
 from perfev.abi.enums import CpuMode
+from perfev.binary.build_id import build_id_in_notes
 from perfev.host import Host, files
-from perfev.host.build_id import build_id_in_notes
 from perfev.records.metadata import BuildId, CpuPlace, MemoryTopology, Metadata, NumaNode, Topology
 
 

@@ -8,8 +8,8 @@ from functools import cache
 
 from perfev.abi.attr import Attr
 from perfev.abi.enums import CpuMode, RecordType
+from perfev.binary.build_id import build_id_of
 from perfev.host import Host, files, tasks
-from perfev.host.build_id import build_id_of
 from perfev.live.attach.attachment import Deployment
 from perfev.records.kinds import MISC_BIT_13, MISC_BIT_14
 from perfev.records.sideband import SidebandCodec

@@ -1,0 +1,141 @@
+"""Choosing among the finders' candidates. Only the very file that was mapped will do: another gives wrong names."""
+
+import contextlib
+import fcntl
+import io
+import os
+import struct
+import sys
+import zlib
+from collections.abc import Callable, Iterable
+from typing import IO
+
+from perfev.binary.build_id import build_id_in, same_build
+from perfev.binary.elf import Elf, ElfError
+from perfev.binary.files import Watch, open_elf
+from perfev.binary.finders import BINARY_FINDERS, DEBUG_FINDERS, VDSO, Candidate, Folders, Wanted
+
+_LOW_HALF = 0xFFFFFFFF
+_IOC_READ = 0x4000_0000 if os.uname().machine.startswith("ppc") else 0x8000_0000
+_FS_IOC_GETVERSION = _IOC_READ | struct.calcsize("l") << 16 | ord("v") << 8 | 1
+
+
+class Unusable(Exception):
+    """Says why a file cannot be used. ``is_mismatch`` means that a file is there, but would give wrong names."""
+
+    def __init__(self, reason: str, *, is_mismatch: bool = False) -> None:
+        super().__init__(reason)
+        self.is_mismatch = is_mismatch
+
+    @classmethod
+    def damaged(cls, error: ElfError) -> "Unusable":
+        return cls(f"it is not a sound ELF file: {error}")
+
+
+class Search:
+    """One search for a file and its debug file. ``watch`` collects every path that was tried.
+
+    The caller closes the files that it gets, with a ``with`` block.
+    """
+
+    def __init__(self, folders: Folders) -> None:
+        self.folders = folders
+        self.watch = Watch()
+
+    def binary(self, wanted: Wanted) -> Elf:
+        """The program or library itself. Raises Unusable, with what is wrong at the recorded path."""
+        problem = Unusable("the file is missing or cannot be read")
+        for finder in BINARY_FINDERS:
+            for candidate in finder(wanted, self.folders):
+                try:
+                    if elf := self._open_if(candidate, lambda elf: self._is_mapped_file(elf, wanted)):
+                        return elf
+                except Unusable as error:
+                    if candidate == self.folders.rooted(wanted.path):
+                        problem = error
+        raise problem
+
+    def debug_file(self, wanted: Wanted, binary: Elf, is_useful: Callable[[Elf], bool]) -> Elf | None:
+        """A file that was split from ``binary``, and that has what ``is_useful`` looks for."""
+        build_id = build_id_in(binary)
+        link = binary.debug_link
+
+        def is_right(elf: Elf) -> bool:
+            if build_id:
+                return build_id_in(elf) == build_id and is_useful(elf)
+            return link is not None and is_useful(elf) and _crc(elf.file) == link.crc
+
+        wanted = wanted._replace(build_id=build_id, debug_name=link.name if link else None)
+        candidates = (candidate for finder in DEBUG_FINDERS for candidate in finder(wanted, self.folders))
+        return self.first(candidates, is_right)
+
+    def first(self, candidates: Iterable[Candidate], is_right: Callable[[Elf], bool]) -> Elf | None:
+        """The first candidate that is a sound ELF file and passes the test."""
+        for candidate in candidates:
+            with contextlib.suppress(Unusable):
+                if elf := self._open_if(candidate, is_right):
+                    return elf
+        return None
+
+    def _open_if(self, candidate: Candidate, is_right: Callable[[Elf], bool]) -> Elf | None:
+        try:
+            elf = self._open(candidate)
+            if elf is None:
+                return None
+            with contextlib.ExitStack() as closing:
+                closing.enter_context(elf)
+                if not is_right(elf):
+                    return None
+                closing.pop_all()
+                return elf
+        except ElfError as error:
+            raise Unusable.damaged(error) from None
+
+    def _open(self, candidate: Candidate) -> Elf | None:
+        if isinstance(candidate, bytes):
+            return Elf(io.BytesIO(candidate))
+        self.watch.add(candidate)
+        return open_elf(candidate)
+
+    def _is_mapped_file(self, elf: Elf, wanted: Wanted) -> bool:
+        """Raises Unusable for another file. A debug file of the right build is only passed over."""
+        if wanted.build_id:
+            found = build_id_in(elf)
+            if not same_build(wanted.build_id, found):
+                shown = found.hex() if found else "none"
+                raise Unusable(f"its build id is {shown}, but {wanted.build_id.hex()} was recorded", is_mismatch=True)
+        elif wanted.path != VDSO and self.folders.symfs is None and not _has_identity(elf.file, wanted):
+            raise Unusable(
+                "no build id was recorded, and this is not the file that was mapped; symfs='/' uses it regardless",
+                is_mismatch=True,
+            )
+        return bool(elf.code_segments) and not elf.is_debug_file
+
+
+def _has_identity(file: IO[bytes], wanted: Wanted) -> bool:
+    """Without a build id, the inode is the best evidence, and after it the name of the machine."""
+    if not wanted.inode:
+        return wanted.is_from_this_host
+    # overlayfs keeps the number of its layer in the high bits of the inode.
+    if os.fstat(file.fileno()).st_ino & _LOW_HALF != wanted.inode & _LOW_HALF:
+        return False
+    # A new file often gets the inode of the one that it replaces, but with another generation.
+    return not wanted.generation or _generation(file) in (None, wanted.generation & _LOW_HALF)
+
+
+def _generation(file: IO[bytes]) -> int | None:
+    """None on a file system that keeps no generations."""
+    try:
+        answer = fcntl.ioctl(file, _FS_IOC_GETVERSION, bytes(8))
+    except OSError:
+        return None
+    # The request is declared with a long, but file systems write an int.
+    return int.from_bytes(answer[:4], sys.byteorder)
+
+
+def _crc(file: IO[bytes]) -> int:
+    file.seek(0)
+    crc = 0
+    while block := file.read(1 << 20):
+        crc = zlib.crc32(block, crc)
+    return crc
