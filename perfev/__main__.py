@@ -2,7 +2,7 @@
 
 import sys
 
-from perfev.frontends.cli import main
+from perfev.frontends.cli import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run())

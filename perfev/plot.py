@@ -1,7 +1,7 @@
 """Plots, with matplotlib from the ``plot`` extra. Each draws on the Axes that it is given, or on a new figure."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,46 +9,62 @@ from perfev import mem
 from perfev._util.extras import require
 from perfev._util.text import did_you_mean, printable, size_text
 from perfev.errors import EventError
-from perfev.live.counting.counts import Counts
+from perfev.live.counting.counts import Count, Counts
 from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array
 
 __all__ = ["addresses", "counts", "latency"]
 
-_WIDTH = 8
-_GRID = 2048  # samples that share one of this many cells in each direction would be drawn on top of each other
-_MAX_REGIONS = 6
-_MIN_GAP = 64 << 20
-_MARGIN = 0.06
+_WIDTH_IN_INCHES = 8
+# A plot of addresses is divided into this many cells each way. One point is drawn for each cell that has samples,
+# because more would lie on top of each other and only take time.
+_GRID = 2048
+_MAX_BANDS = 6
+_MIN_GAP_BETWEEN_BANDS = 64 << 20
+_BAND_MARGIN = 0.06
 _PAGE_COLOURS = {0: "0.6", 4 << 10: "C0", 2 << 20: "C1", 1 << 30: "C2"}
 _MAX_PANELS = 24
 
 
 def addresses(recording: Recording | Samples, *, physical: bool = False, ax: Any = None) -> Any:
-    """Data address against time, coloured by ``data_page_size`` where that was sampled. It gives the Axes.
+    """Plot each sample's data address against its time, and return the Axes.
 
-    Addresses that are far apart, as heap and stack are, get bands of their own, each with its own scale.
+    Points are coloured by ``data_page_size`` if that was sampled. Addresses that are far apart, as the heap and
+    the stack are, get bands of their own, each with its own scale.
+
+    :param recording: a recording, or some of its samples, with the fields ``time`` and ``addr``.
+    :param physical: plot ``phys_addr`` in place of ``addr``.
+    :param ax: the matplotlib Axes to draw on. By default it makes a new figure.
+
+    Example::
+
+        with perfev.Sampler("minor-faults", fields=["time", "addr"]) as sampler:
+            work()
+        perfev.plot.addresses(sampler.recording).figure.savefig("addresses.png")
     """
-    everything, column = samples_of(recording, "a plot of addresses"), "phys_addr" if physical else "addr"
+    samples = samples_of(recording, "a plot of addresses")
+    column = "phys_addr" if physical else "addr"
     for name in column, "time":
-        if name not in everything:
+        if name not in samples:
             raise EventError(f"these samples have no {name}; add it to the Sampler's fields")
-    is_known = everything.valid(column) & everything.valid("time") & (everything[column] != 0)
+    is_known = samples.valid(column) & samples.valid("time") & (samples[column] != 0)
     if not is_known.any():
-        raise EventError(f"none of the {len(everything):,} samples has an address in {column}; minor-faults gives one")
-    places, times = everything[column][is_known], everything["time"][is_known]
-    sizes = everything["data_page_size"][is_known] if "data_page_size" in everything else np.zeros_like(places)
+        raise EventError(f"none of the {len(samples):,} samples has an address in {column}; minor-faults gives one")
+    places, times = samples[column][is_known], samples["time"][is_known]
+    sizes = samples["data_page_size"][is_known] if "data_page_size" in samples else np.zeros_like(places)
     seconds = (times - times.min()) / 1e9
-    heights, ticks, n_bands = _in_bands(places)
+    bands = _Bands.around(places)
+    heights = bands.heights(places)
     cells = (seconds / (seconds.max() or 1) * _GRID).astype(np.int64) * (_GRID + 1)
-    cells += (heights / n_bands * _GRID).astype(np.int64)
+    cells += (heights / bands.number * _GRID).astype(np.int64)
 
     ax = ax or _new_axes(1, 4.5)[0]
     distinct, totals = np.unique(sizes, return_counts=True)
     for number, (size, total) in enumerate(zip(distinct.tolist(), totals.tolist(), strict=True)):
         rows = np.flatnonzero(sizes == size)
-        rows = rows[np.unique(cells[rows], return_index=True)[1]]
+        _, first_in_each_cell = np.unique(cells[rows], return_index=True)
+        rows = rows[first_in_each_cell]
         ax.plot(
             seconds[rows],
             heights[rows],
@@ -60,21 +76,34 @@ def addresses(recording: Recording | Samples, *, physical: bool = False, ax: Any
             label=f"{size_text(size) if size else 'unknown'}: {total:,}",
             rasterized=True,
         )
-    for boundary in range(1, n_bands):
+    for boundary in range(1, bands.number):
         ax.axhline(boundary, color="0.8", linewidth=0.8, linestyle="--")
+    ticks = bands.ticks()
     ax.set_yticks(list(ticks), [hex(address) for address in ticks.values()], family="monospace", size="small")
-    left_out = f"; {len(everything) - len(places):,} without an address are left out" * (not is_known.all())
-    ax.set(xlabel="seconds", ylabel=f"{'physical' if physical else 'virtual'} address", ylim=(0, n_bands))
-    ax.set_title(f"{len(places):,} samples{left_out}")
-    if "data_page_size" in everything:
+    ax.set(xlabel="seconds", ylabel="physical address" if physical else "virtual address", ylim=(0, bands.number))
+    title = f"{len(places):,} samples"
+    if len(places) < len(samples):
+        title += f"; {len(samples) - len(places):,} without an address are left out"
+    ax.set_title(title)
+    if "data_page_size" in samples:
         ax.legend(title="page size", loc="upper left", bbox_to_anchor=(1, 1), markerscale=2, frameon=False)
     return ax
 
 
 def latency(recording: Recording | Samples, *, ax: Any = None) -> Any:
-    """The latency at each memory level: the median, the 90th and 99th percentiles and the most. It gives the Axes."""
-    everything = mem.latency_by_level(recording)
-    table = everything[everything["timed"] > 0]
+    """Plot the median, the 90th and 99th percentiles and the highest latency of each memory level; return the Axes.
+
+    :param recording: a recording, or some of its samples, with the fields ``data_src`` and ``weight``.
+    :param ax: the matplotlib Axes to draw on. By default it makes a new figure.
+
+    Example::
+
+        with perfev.Sampler(perfev.mem.loads()) as sampler:
+            work()
+        perfev.plot.latency(sampler.recording).figure.savefig("latency.png")
+    """
+    levels = mem.latency_by_level(recording)
+    table = levels[levels["timed"] > 0]
     if not len(table):
         raise EventError("no sample has a latency; sample mem.loads(), which has the weight field")
     ax = ax or _new_axes(1, 1.6 + 0.4 * len(table))[0]
@@ -85,8 +114,11 @@ def latency(recording: Recording | Samples, *, ax: Any = None) -> Any:
     ax.set_yticks(rows, [f"{row['op']}, {row['level']} ({row['timed']:,})" for row in table])
     ax.set(xscale="log", xlabel="latency in cycles", xlim=(1, None), ylim=(len(table) - 0.5, -0.5))
     ax.xaxis.set_major_formatter("{x:,.0f}")
-    timed, total = int(table["timed"].sum()), int(everything["samples"].sum())
-    ax.set_title(f"{timed:,} samples" + f"; {total - timed:,} without a latency are left out" * (timed < total))
+    timed, total = int(table["timed"].sum()), int(levels["samples"].sum())
+    title = f"{timed:,} samples"
+    if timed < total:
+        title += f"; {total - timed:,} without a latency are left out"
+    ax.set_title(title)
     handles, labels = ax.get_legend_handles_labels()
     ax.legend(handles[::-1], labels[::-1], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax
@@ -95,15 +127,30 @@ def latency(recording: Recording | Samples, *, ax: Any = None) -> Any:
 def counts(
     intervals: Iterable[Counts], events: str | Sequence[str] | None = None, *, axes: Sequence[Any] | None = None
 ) -> list[Any]:
-    """Each event's rate over time, from :meth:`Counters.intervals`. It gives the Axes, one for each event.
+    """Plot each event's rate over time in a panel of its own, and return the Axes of the panels.
 
-    An interval in which an event was not counted is a gap.
+    An interval in which an event was not counted shows as a gap.
+
+    :param intervals: what :meth:`Counters.intervals` gives, or a selection of it.
+    :param events: the name or names to plot. By default it plots all events, of which there may be up to 24.
+    :param axes: one matplotlib Axes for each event. By default it makes a new figure.
+
+    Example::
+
+        with perfev.Counters("task-clock", "minor-faults", target=perfev.Command(["make"])) as counters:
+            panels = perfev.plot.counts(counters.intervals(0.1))
+        panels[0].figure.savefig("counts.png")
     """
     readings = [intervals] if isinstance(intervals, Counts) else list(intervals)
     spans = [reading.span for reading in readings if isinstance(reading, Counts) and reading.span]
     if not spans or len(spans) < len(readings):
         raise EventError("plot.counts takes what Counters.intervals() gives, and at least one interval")
-    names = list(readings[0]) if events is None else [events] if isinstance(events, str) else list(events)
+    if events is None:
+        names = list(readings[0])
+    elif isinstance(events, str):
+        names = [events]
+    else:
+        names = list(events)
     for name in names:
         if name not in readings[0]:
             raise EventError(f"no event is named {name!r}.{did_you_mean(name, readings[0])}")
@@ -114,57 +161,84 @@ def counts(
         raise EventError(f"{len(names)} events need as many Axes, not {len(panels)}")
     starts, ends = np.array(spans).T
     for ax, name in zip(panels, names, strict=True):
-        own = [reading[name] for reading in readings]
-        rates = np.array([count.value if count.counted else np.nan for count in own]) / (ends - starts)
-        unit, rates = ("CPUs", rates / 1e9) if own[0].unit == "ns" else (f"{own[0].unit or 'events'}/s", rates)
-        # The outline returns to 0 after each interval, so that those which the caller left out are gaps too.
-        corners = np.column_stack([starts, starts, ends, ends]), np.outer(rates, [0, 1, 1, 0])
-        ax.fill_between(corners[0].ravel(), corners[1].ravel(), linewidth=0, antialiased=False)
-        missed = sum(not count.counted for count in own)
-        notes = {
-            "user only": own[0].user_only,
-            "scaled": any(count._is_scaled for count in own),
-            f"not counted in {missed:,} of {len(own):,} intervals": missed,
-        }
-        title = ", ".join([printable(name), *(note for note, applies in notes.items() if applies)])
-        ax.set_title(title, loc="left", size="medium", parse_math=False, usetex=False)
-        ax.set_ylabel(printable(unit), parse_math=False, usetex=False)
-        ax.set(xlim=(starts.min(), ends.max()), ylim=(0, None))
+        _draw_rates(ax, name, [reading[name] for reading in readings], starts, ends)
     panels[-1].set_xlabel("seconds")
     return panels
 
 
+def _draw_rates(ax: Any, name: str, own: Sequence[Count], starts: Array, ends: Array) -> None:
+    """One event's panel, from its count in each interval."""
+    rates = np.array([count.value if count.counted else np.nan for count in own]) / (ends - starts)
+    if own[0].unit == "ns":
+        unit, rates = "CPUs", rates / 1e9
+    else:
+        unit = f"{own[0].unit or 'events'}/s"
+    # Each interval is a rectangle whose outline returns to 0, so that intervals which the caller left out are gaps too.
+    corner_times = np.column_stack([starts, starts, ends, ends])
+    corner_rates = np.outer(rates, [0, 1, 1, 0])
+    ax.fill_between(corner_times.ravel(), corner_rates.ravel(), linewidth=0, antialiased=False)
+
+    title = printable(name)
+    if own[0].user_only:
+        title += ", user only"
+    if any(count.counted and round(count.coverage, 3) < 1 and count.value != count.raw for count in own):
+        title += ", scaled"
+    if missed := sum(not count.counted for count in own):
+        title += f", not counted in {missed:,} of {len(own):,} intervals"
+    # Names and units come from users and from sysfs, so a "$" in them must not start a formula.
+    ax.set_title(title, loc="left", size="medium", parse_math=False, usetex=False)
+    ax.set_ylabel(printable(unit), parse_math=False, usetex=False)
+    ax.set(xlim=(starts.min(), ends.max()), ylim=(0, None))
+
+
 def _new_axes(rows: int, height: float) -> list[Any]:
     pyplot = require("matplotlib.pyplot", "plot", "perfev.plot")
-    _, axes = pyplot.subplots(rows, sharex=True, squeeze=False, figsize=(_WIDTH, height), layout="constrained")
+    size = _WIDTH_IN_INCHES, height
+    _, axes = pyplot.subplots(rows, sharex=True, squeeze=False, figsize=size, layout="constrained")
     return list(axes[:, 0])
 
 
-def _in_bands(places: Array) -> tuple[Array, dict[float, int], int]:
-    """A height for each address, the address at some heights, and the number of bands, which are each 1 high.
+class _Bands(NamedTuple):
+    """The ranges of addresses that a plot shows, each 1 high, with the wide gaps between them left out.
 
     Differences are taken in integers, because a float cannot tell neighbouring kernel addresses apart.
     """
-    ordered = np.unique(places)
-    gaps = np.diff(ordered)
-    widest = np.argsort(gaps)[::-1][: _MAX_REGIONS - 1]
-    # A gap is cut out if it is wider than all the smaller ones together, which would otherwise be squeezed flat.
-    rest, n_cuts = int(ordered[-1] - ordered[0]), 0
-    for number, gap in enumerate(gaps[widest].tolist(), 1):
-        rest -= gap
-        n_cuts = number if gap >= max(_MIN_GAP, rest) else n_cuts
-    cuts = np.sort(widest[:n_cuts])
-    lows, highs = ordered[np.r_[0, cuts + 1]], ordered[np.r_[cuts, -1]]
 
-    def height(of: Array) -> Array:
-        band = np.searchsorted(lows, of, side="right") - 1
-        extent = (highs - lows)[band]
-        inside = np.where(extent > 0, (of - lows[band]) / np.maximum(extent, 1), 0.5)
-        margin = _MARGIN * max(len(lows) / 2, 1)
-        result: Array = band + margin + (1 - 2 * margin) * inside
-        return result
+    lows: Array
+    highs: Array
 
-    steps = max(4 // len(lows), 1)
-    bands = zip(lows.tolist(), highs.tolist(), strict=True)
-    marked = [low + (high - low) * step // steps for low, high in bands for step in range(steps + 1)]
-    return height(places), dict(zip(height(np.array(marked, np.uint64)).tolist(), marked, strict=True)), len(lows)
+    @classmethod
+    def around(cls, places: Array) -> "_Bands":
+        ordered = np.unique(places)
+        gaps = np.diff(ordered)
+        widest = np.argsort(gaps)[::-1][: _MAX_BANDS - 1]
+        # A gap is cut out if it is wider than all the smaller ones together, which would otherwise be squeezed flat.
+        rest = int(ordered[-1] - ordered[0])
+        n_cuts = 0
+        for number, gap in enumerate(gaps[widest].tolist(), start=1):
+            rest -= gap
+            if gap >= max(_MIN_GAP_BETWEEN_BANDS, rest):
+                n_cuts = number
+        cuts = np.sort(widest[:n_cuts])
+        return cls(lows=ordered[np.r_[0, cuts + 1]], highs=ordered[np.r_[cuts, -1]])
+
+    @property
+    def number(self) -> int:
+        return len(self.lows)
+
+    def heights(self, places: Array) -> Array:
+        """Where each address goes on the vertical axis. A band of one address has it in the middle."""
+        band = np.searchsorted(self.lows, places, side="right") - 1
+        extent = (self.highs - self.lows)[band]
+        inside = np.where(extent > 0, (places - self.lows[band]) / np.maximum(extent, 1), 0.5)
+        margin = _BAND_MARGIN * max(self.number / 2, 1)
+        heights: Array = band + margin + (1 - 2 * margin) * inside
+        return heights
+
+    def ticks(self) -> dict[float, int]:
+        """The addresses to label, by their heights: both ends of each band, and some between if there is room."""
+        steps = max(4 // self.number, 1)
+        marked = []
+        for low, high in zip(self.lows.tolist(), self.highs.tolist(), strict=True):
+            marked += [low + (high - low) * step // steps for step in range(steps + 1)]
+        return dict(zip(self.heights(np.array(marked, np.uint64)).tolist(), marked, strict=True))

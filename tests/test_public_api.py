@@ -21,7 +21,7 @@ from unittest import mock
 import perfev
 from perfev.frontends import cli
 from perfev.frontends.ipython import magics
-from perfev.frontends.options import Parser
+from perfev.frontends.parsing import Parser
 
 from support import public_tables
 

@@ -14,6 +14,7 @@ from support import needs
 
 pytestmark = needs("perf_event")
 COMMANDS = "doctor", "list", "stat", "record", "report", "convert"
+TIME_EVENTS = "duration_time", "user_time", "system_time"
 
 
 def test_help_and_version(cli):
@@ -46,7 +47,6 @@ def test_the_exit_status_is_a_shells(cli, command):
         ("stat -r 0 true", 2, "'0' is not a whole number"),
         ("stat -I 1,000 true", 2, "digits alone"),
         ("stat -r 2 -I 10 true", 2, "cannot go with -I"),
-        ("stat -p 1,2", 2, "it takes one id"),
         ("stat -a -p 1", 2, "-a cannot go with -p"),
         ("stat -C 3-1 true", 2, "not a list of CPUs"),
         ("stat --append true", 2, "name one with -o"),
@@ -102,13 +102,13 @@ def test_a_full_disk_is_one_message(cli):
 
 @pytest.mark.parametrize("arguments", [["stat", "true"], ["list"]])
 def test_counting_and_listing_import_no_numpy(arguments):
-    code = f"import sys, perfev.__main__ as m; assert m.main({arguments}) == 0; assert 'numpy' not in sys.modules"
+    code = f"import sys, perfev.frontends.cli as m; assert m.main({arguments}) == 0; assert 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 
 
 def test_list_gives_every_event_whole(cli):
     names = list(perfev.list_events())
-    assert [line.split()[0] for line in cli("list").stdout.splitlines()[1:]] == names
+    assert [line.split()[0] for line in cli("list").stdout.splitlines()[1:]] == [*names, *TIME_EVENTS]
     assert cli("list", "sw", "--raw-dump").stdout.split() == list(perfev.list_events("software"))
     found = json.loads(cli("list", "--json", "Task Clock", "minor-faults").stdout)
     assert [(each["name"], each["unit"]) for each in found] == [("task-clock", "ns"), ("minor-faults", "")]

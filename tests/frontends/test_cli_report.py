@@ -11,7 +11,7 @@ import pytest
 
 import perfev
 from perfev.frontends.cli import main
-from perfev.frontends.top import Hotspots
+from perfev.frontends.hotspots import Hotspots
 
 from support import CORPUS, needs
 from support.workload import PAGE, Pages, library

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import perfev
-from perfev.frontends.stat import Run, Stat, events_to_count
-from perfev.frontends.top import Hotspots
+from perfev.frontends.event_choice import Choice
+from perfev.frontends.hotspots import Hotspots
+from perfev.frontends.stat_table import Run, Stat
 
 from support import needs
 from support.hosts import MadeUpMachine
@@ -53,7 +54,7 @@ def objects(tmp_path_factory):
     symbolized, labels = perfev.symbolize(recording), perfev.Labels(np.zeros(10**6, int), [HOSTILE])
     hotspots = Hotspots(["addr"], limit=15)
     hotspots.add(recording, symbolized)
-    choice = events_to_count(many, detailed=False)
+    choice = Choice([perfev.Group((each,)) for each in many], {})
     stat, found = Stat(HOSTILE, choice, [Run(counts, 1.0)]), perfev.doctor()
     machine = MadeUpMachine(tmp_path_factory.mktemp("machine")).packages([0])
     machine.pmu("cpu", 4, events={f"<b>{n}": "event=1" for n in range(500)}, caps={"max_precise": 3})

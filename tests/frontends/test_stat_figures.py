@@ -4,8 +4,8 @@ import pytest
 
 import perfev
 from perfev.events.resolve import resolve_all
-from perfev.frontends.options import Choice
-from perfev.frontends.stat import Run, Stat
+from perfev.frontends.event_choice import Choice
+from perfev.frontends.stat_table import Run, Stat
 
 
 def count(name, value, *, coverage=1.0, user_only=False):

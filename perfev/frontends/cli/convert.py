@@ -3,33 +3,26 @@
 import argparse
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from perfev import analysis
 from perfev.analysis.totals import rows_of_event
+from perfev.frontends.cli.messages import say
+from perfev.frontends.cli.output import FORMATS, format_named_by, output_path
+from perfev.frontends.cli.progress import Progress
 from perfev.frontends.cli.reading import Input, add_input_options
-from perfev.frontends.cli.terminal import Progress, output_path, say
-from perfev.frontends.options import Parser, UsageError
-from perfev.frontends.record import Tally
+from perfev.frontends.parsing import Parser, UsageError
+from perfev.frontends.stack_quality import StackQuality
+from perfev.frontends.tally import Tally
 from perfev.perfdata.save import save
 from perfev.records.samples import Samples
 
-
-class _Format(NamedTuple):
-    endings: tuple[str, ...]
-    is_text: bool
-    write_profile: Callable[..., None] | None = None
-
-
-_FORMATS = {
-    "flamegraph": _Format((".html", ".htm"), True, analysis.write_flamegraph),
-    "folded": _Format((".folded", ".collapsed"), True, analysis.write_folded),
-    "pprof": _Format((".pb.gz", ".pprof"), False, analysis.write_pprof),
-    "speedscope": _Format((".json",), True, analysis.write_speedscope),
-    "parquet": _Format((".parquet",), False),
-    "perf": _Format((".data",), False),
+_PROFILE_WRITERS: dict[str, Callable[..., None]] = {
+    "flamegraph": analysis.write_flamegraph,
+    "folded": analysis.write_folded,
+    "pprof": analysis.write_pprof,
+    "speedscope": analysis.write_speedscope,
 }
-_KNOWN = ", ".join(f"{name} ({each.endings[0]})" for name, each in _FORMATS.items())
+_KNOWN = ", ".join(f"{name} ({each.endings[0]})" for name, each in FORMATS.items())
 
 
 def _parser() -> Parser:
@@ -38,45 +31,62 @@ def _parser() -> Parser:
     )
     add = parser.add_argument
     add("-o", "--output", help="the file to write; '-' is standard output")
-    add("--to", "--format", type=str.lower, choices=_FORMATS, metavar="FORMAT", help=f"by default by ending: {_KNOWN}")
+    add("--to", "--format", type=str.lower, choices=FORMATS, metavar="FORMAT", help=f"by default by ending: {_KNOWN}")
     add("-e", "--event", metavar="NAME", help="only the samples of this event")
     add("--no-symbols", action="store_true", help="for Parquet: only the recorded columns, which is faster")
     add_input_options(parser)
-    add("second_file", nargs="?", help=argparse.SUPPRESS)
+    add("second_file", nargs="?", help=argparse.SUPPRESS)  # as in "perfev convert perf.data out.html"
     return parser
 
 
 def main(arguments: Sequence[str]) -> int:
-    options = _parser().parse_intermixed_args(arguments)
-    if (options.output is None) == (options.second_file is None):
+    options = _parser().parse(arguments, intermixed=True)
+    outputs = [name for name in (options.output, options.second_file) if name is not None]
+    if len(outputs) != 1:
         raise UsageError("name one file to write, with -o.")
-    output = options.second_file if options.output is None else options.output
-    name = options.to or next((name for name in _FORMATS if output.lower().endswith(_FORMATS[name].endings)), None)
-    if name is None:
+    output = outputs[0]
+    kind = options.to or format_named_by(output)
+    if kind is None:
         raise UsageError(f"the name {output!r} does not tell the format; give --to and one of {_KNOWN}.")
-    source, tally = Input(options), Tally()
+    source = Input(options)
     if os.path.exists(output) and os.path.exists(source.path) and os.path.samefile(output, source.path):
         raise UsageError(f"{output!r} is the input itself.")
-    with output_path(output, is_text=_FORMATS[name].is_text) as path, Progress("") as progress:
-        if name == "parquet":
-            analysis.write_parquet(_tables(source, options, tally, progress), path)
+
+    tally, stacks = Tally(), StackQuality()
+    with output_path(output, is_text=FORMATS[kind].is_text) as path, Progress() as progress:
+        if kind == "parquet":
+            analysis.write_parquet(_parquet_batches(source, options, tally, stacks, progress), path)
+        elif kind == "perf":
+            recording = source.whole(progress)
+            tally.add(recording)
+            progress.text = f"writing {output}"
+            save(recording.select(rows_of_event(recording.samples, options.event)), path)
         else:
-            tally.add(recording := source.whole(progress))
-            if write_profile := _FORMATS[name].write_profile:
-                progress.text = f"naming {tally.samples:,} samples"
-                symbolized = source.symbolizer(recording)
-                progress.text = f"writing {output}"
-                write_profile(symbolized, path, event=options.event)
-            else:
-                progress.text = f"writing {output}"
-                save(recording.select(rows_of_event(recording.samples, options.event)), path)
-    for note in tally.notes() + ["the recording has no samples"] * (not tally.samples):
+            recording = source.whole(progress)
+            tally.add(recording)
+            progress.text = f"naming {tally.samples:,} samples"
+            symbolized = source.symbolizer(recording)
+            stacks.add(symbolized[rows_of_event(symbolized, options.event)])
+            progress.text = f"writing {output}"
+            _PROFILE_WRITERS[kind](symbolized, path, event=options.event)
+
+    notes = tally.notes() + stacks.notes()
+    if not tally.samples:
+        notes.append("the recording has no samples")
+    for note in notes:
         say(f"perfev: warning: {note}")
     return 0
 
 
-def _tables(source: Input, options: argparse.Namespace, tally: Tally, progress: Progress) -> Iterator[Samples]:
+def _parquet_batches(
+    source: Input, options: argparse.Namespace, tally: Tally, stacks: StackQuality, progress: Progress
+) -> Iterator[Samples]:
     for batch in source.batches(progress):
         tally.add(batch)
-        samples = source.symbolizer(batch) if "ip" in batch.samples and not options.no_symbols else batch.samples
-        yield samples[rows_of_event(samples, options.event)]
+        rows = rows_of_event(batch.samples, options.event)
+        if "ip" in batch.samples and not options.no_symbols:
+            symbolized = source.symbolizer(batch)[rows]
+            stacks.add(symbolized)
+            yield symbolized
+        else:
+            yield batch.samples[rows]

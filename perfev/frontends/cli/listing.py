@@ -1,49 +1,85 @@
 """``perfev list``."""
 
+import fnmatch
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from perfev._util.text import did_you_mean, printable
 from perfev.errors import EventError, SystemCallError
 from perfev.events.listing import list_events
-from perfev.frontends.cli.terminal import say
-from perfev.frontends.options import Parser
+from perfev.events.syntax import key
+from perfev.events.tracepoints import has_wildcard
+from perfev.frontends import time_events
+from perfev.frontends.cli.messages import say
+from perfev.frontends.event_choice import has_no_hardware_pmu
+from perfev.frontends.parsing import Parser
 from perfev.host import Host
 from perfev.tables.printing import UNCUT, TextTable
 
 _PERF_KINDS = {"hw": "hardware", "sw": "software", "hwcache": "cache"}
 
 
-def main(arguments: Sequence[str]) -> int:
+class _Entry(NamedTuple):
+    """An event, with the keys of ``--json``."""
+
+    name: str
+    kind: str
+    aliases: tuple[str, ...]
+    encoding: str
+    unit: str
+
+
+def _parser() -> Parser:
     parser = Parser("perfev list", "List the events that this machine has names for.")
-    parser.add_argument(
-        "patterns", nargs="*", metavar="pattern", help="part of a name, a wildcard, or sw, hw, cache, pmu or tracepoint"
-    )
+    purpose = "part of a name, a wildcard, or sw, hw, cache, pmu, tracepoint or tool"
+    parser.add_argument("patterns", nargs="*", metavar="pattern", help=purpose)
     add = parser.add_mutually_exclusive_group().add_argument
     add("-j", "--json", action="store_true", help="a JSON list")
     add("--raw-dump", action="store_true", help="only the names, one on each line")
-    options = parser.parse_intermixed_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str]) -> int:
+    options = _parser().parse(arguments, intermixed=True)
     host = Host()
     patterns = [_PERF_KINDS.get(pattern, pattern) for pattern in options.patterns or ["*"]]
-    events = list(dict.fromkeys(event for pattern in patterns for event in list_events(pattern, host)))
-    if not events:
-        near = did_you_mean(patterns[0], list_events(host=host))
-        raise EventError(" ".join([f"no event matches {' or '.join(map(repr, patterns))}.{near}", *_unlisted(host)]))
+    entries = list(dict.fromkeys(entry for pattern in patterns for entry in _matching(pattern, host)))
+    if not entries:
+        near = did_you_mean(patterns[0], [entry.name for entry in _matching("*", host)])
+        problem = f"no event matches {' or '.join(map(repr, patterns))}.{near}"
+        raise EventError(" ".join([problem, *what_is_not_listed(host)]))
+
     if options.json:
-        fields = "name", "kind", "aliases", "encoding", "unit"
-        print(json.dumps([{field: getattr(event, field) for field in fields} for event in events], indent=1))
+        print(json.dumps([entry._asdict() for entry in entries], indent=1))
     elif options.raw_dump:
-        print(*map(printable, events), sep="\n")
+        print("\n".join(printable(entry.name) for entry in entries))
     else:
-        rows = [[event, event.kind, event.unit, event.encoding or ", ".join(event.aliases)] for event in events]
+        rows = [[entry.name, entry.kind, entry.unit, entry.encoding or ", ".join(entry.aliases)] for entry in entries]
         print(TextTable("", ["event", "kind", "unit", "also"], rows, "<<<<", max_cell=UNCUT).text(), flush=True)
-        for note in () if options.patterns else _unlisted(host):
-            say(note)
+        if not options.patterns:
+            for note in what_is_not_listed(host):
+                say(note)
     return 0
 
 
-def _unlisted(host: Host) -> list[str]:
-    notes = [] if host.core_pmus else ["Hardware and cache events are not listed: this machine has no hardware PMU."]
+def _matching(pattern: str, host: Host) -> list[_Entry]:
+    """The library's events that match, and then the time events, which perf calls tool events."""
+    entries = [_Entry(e.name, e.kind, e.aliases, e.encoding, e.unit) for e in list_events(pattern, host)]
+    wildcard = key(pattern) if has_wildcard(pattern) else f"*{key(pattern)}*"
+    for name in time_events.KINDS:
+        if key(pattern) == "tool" or fnmatch.fnmatchcase(key(name), wildcard):
+            entries.append(_Entry(name, "tool", (), "", "ns"))
+    return entries
+
+
+def what_is_not_listed(host: Host) -> list[str]:
+    """A sentence for each kind of event that is missing from the list, with the reason."""
+    notes = []
+    if has_no_hardware_pmu(host):
+        notes.append("Hardware and cache events are not listed: this machine has no hardware PMU.")
+    elif not host.core_pmus:
+        notes.append("Hardware and cache events are not listed: sysfs does not say which PMU is the CPU's.")
     try:
         host._tracefs.systems()
     except SystemCallError as error:

@@ -1,6 +1,11 @@
-"""The library's errors and warnings in the words of the command line."""
+"""What the command line says on standard error, and the library's errors in the words of its options."""
 
-from perfev.errors import FormatError, Message, Remedy
+import errno
+import os
+import sys
+
+from perfev._util.text import printable
+from perfev.errors import Error, FormatError, Message, Remedy
 
 SHELL_SPELLINGS = {
     Remedy.LIST_EVENTS: "`perfev list`",
@@ -13,6 +18,27 @@ SHELL_SPELLINGS = {
     Remedy.KALLSYMS: "--kallsyms",
     Remedy.RING_SIZE: "-m",
 }
+ERASE_LINE = "\r\x1b[K"
+
+
+class StatusLine:
+    """Whether the terminal's last line is a progress line, which a message has to erase first."""
+
+    is_showing = False
+
+
+class CannotRun(Error):
+    """The command could not be started. ``exit_status`` is what a shell would give for that."""
+
+    def __init__(self, program: str, code: int) -> None:
+        super().__init__(f"cannot run {program}: {os.strerror(code)}")
+        self.exit_status = 127 if code == errno.ENOENT else 126
+
+
+def say(message: str) -> None:
+    """Print one line. Control characters are escaped, so that a quoted name cannot drive the terminal."""
+    start = ERASE_LINE if StatusLine.is_showing else ""
+    print(start + printable(message), file=sys.stderr, flush=True)
 
 
 def describe(problem: object) -> str:

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 
 from perfev.analysis import Symbolizer
 from perfev.errors import Error
-from perfev.frontends.cli.terminal import Progress, say
-from perfev.frontends.options import Parser, UsageError, positive
+from perfev.frontends.cli.messages import say
+from perfev.frontends.cli.progress import Progress
+from perfev.frontends.parsing import Parser, UsageError
+from perfev.frontends.values import positive
 from perfev.perfdata.read import load, stream
 from perfev.perfdata.source import DEFAULT_MAX_RATIO
 from perfev.records.recording import Recording
@@ -35,7 +37,10 @@ def add_input_options(parser: Parser) -> None:
 
 
 def _default_path() -> str:
-    """perf would take any pipe, and so wait for ever in a script whose standard input happens to be one."""
+    """perf.data, or standard input if that is a pipe and there is no perf.data.
+
+    perf always prefers the pipe, and so waits for ever in a script whose standard input happens to be one.
+    """
     is_piped = sys.stdin is not None and stat.S_ISFIFO(os.fstat(sys.stdin.fileno()).st_mode)
     if is_piped and not os.path.exists(_DEFAULT):
         return "-"
@@ -45,6 +50,8 @@ def _default_path() -> str:
 
 
 class Input:
+    """The recording that the options name, and the Symbolizer that they ask for."""
+
     def __init__(self, options: argparse.Namespace) -> None:
         if options.file is not None and options.input is not None:
             raise UsageError(f"there are two inputs, {options.input!r} and {options.file!r}.")
@@ -66,7 +73,8 @@ class Input:
         return load(self._source, **self._keywords)
 
     def batches(self, progress: Progress) -> Iterator[Recording]:
-        progress.text, count = f"reading {self.name}", 0
+        progress.text = f"reading {self.name}"
+        count = 0
         for batch in stream(self._source, **self._keywords):
             yield batch
             count += len(batch.samples)

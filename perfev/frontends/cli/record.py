@@ -2,33 +2,37 @@
 
 import argparse
 import contextlib
+import mmap
 import os
-import re
 import shutil
 import sys
 from collections.abc import Sequence
 
 from perfev._util.text import size_text
-from perfev.frontends.cli.terminal import Progress, output_path, say
-from perfev.frontends.cli.workload import Workload, add_target_options
-from perfev.frontends.options import Parser
-from perfev.frontends.record import Tally, add_sampling_options, open_sampler
-from perfev.kernel.ring import PAGE_SIZE
+from perfev.frontends.cli.messages import say
+from perfev.frontends.cli.output import format_named_by, is_standard_output, output_path
+from perfev.frontends.cli.progress import Progress
+from perfev.frontends.cli.target_options import add_target_options
+from perfev.frontends.cli.workload import Workload
+from perfev.frontends.parsing import Parser, UsageError
+from perfev.frontends.sampling import add_sampling_options, open_sampler
+from perfev.frontends.tally import Tally
+from perfev.frontends.values import byte_size
 from perfev.perfdata.read import stream
 
-_SIZE = re.compile(r"\s*(\d{1,15})\s*(?:([KMG])(?:i?B)?|(B))?\s*", re.IGNORECASE)
+_ENDINGS_OF_OTHER_FILES = ".svg", ".txt", ".csv", ".gz", ".zst", ".xz", ".bz2", ".zip"
 
 
 def _ring_sizes(text: str) -> dict[str, int]:
-    """perf's PAGES[,AUX_PAGES], each a number of pages or a size with a unit."""
+    """perf's PAGES[,AUX_PAGES] as the Sampler's keywords. Each is a number of pages, a size with a unit, or empty."""
     sizes = {}
     for keyword, part in zip(("ring_size", "aux_size"), text.split(",", 1), strict=False):
-        found = _SIZE.fullmatch(part)
-        if part and not (found and int(found[1])):
+        if not part:
+            continue
+        size = byte_size(part, bare_unit=mmap.PAGESIZE)
+        if not size:
             raise argparse.ArgumentTypeError(f"{part!r} is neither a number of pages nor a size such as 16M")
-        if found:
-            unit = found[2] or found[3]
-            sizes[keyword] = int(found[1]) * (1024 ** "BKMG".index(unit.upper()) if unit else PAGE_SIZE)
+        sizes[keyword] = size
     return sizes
 
 
@@ -44,45 +48,65 @@ def _parser() -> Parser:
 
 
 def main(arguments: Sequence[str]) -> int:
-    options = _parser().parse_args(arguments)
+    options = _parser().parse(arguments)
+    _check_output_name(options.output)
+    # If the recording goes to standard output, what the command prints must not be mixed into it.
+    workload = Workload(options, stdout=sys.stderr.fileno() if is_standard_output(options.output) else None)
     with output_path(options.output) as path:
-        return _record(options, Workload(options, None if path == options.output else sys.stderr.fileno()), path)
+        _record(options, workload, path)
+        _summarize(options, path, workload.notes())
+    return workload.status
 
 
-def _record(options: argparse.Namespace, workload: Workload, path: str) -> int:
+def _check_output_name(output: str) -> None:
+    """A recording is always perf.data, so a name that promises another format is a mistake."""
+    if format_named_by(output) not in (None, "perf"):
+        raise UsageError(
+            f"it writes only the perf.data format, which {output!r} does not stand for. "
+            f"Record to perf.data, and then run `perfev convert -o {output}`."
+        )
+    if output.lower().endswith(_ENDINGS_OF_OTHER_FILES):
+        say(f"perfev: warning: despite its name, {output} will be an uncompressed perf.data file")
+
+
+def _record(options: argparse.Namespace, workload: Workload, path: str) -> None:
     is_replacing = os.path.isfile(path)
     with workload:
         sampler, notes = open_sampler(options, target=workload.target, output=path, **options.mmap_pages)
         with workload.running(sampler):
             if is_replacing:
                 _keep_as_old(path)
-            for note in () if options.quiet else notes:
-                say(f"perfev: {note}")
+            if not options.quiet:
+                for note in notes:
+                    say(f"perfev: {note}")
             workload.wait()
+
+
+def _summarize(options: argparse.Namespace, path: str, notes: list[str]) -> None:
+    """Read the file back, and say what it holds and what it lacks."""
     tally = Tally()
-    with Progress("") as progress:
+    with Progress() as progress:
         for batch in stream(path, fields=()):
             tally.add(batch)
             progress.text = f"checking the recording: {tally.samples:,} samples"
     if not options.quiet:
-        place = path if path == options.output else "standard output"
+        place = "standard output" if is_standard_output(options.output) else options.output
         say(f"perfev: wrote {tally.samples:,} samples ({size_text(os.path.getsize(path))}) to {place}")
-    for note in tally.notes():
+    for note in notes + tally.notes():
         say(f"perfev: warning: {note}")
     if tally.lost:
         say("perfev: a larger ring (-m) or a lower rate (-c, -F) loses less")
-    return workload.status
 
 
 def _keep_as_old(path: str) -> None:
-    """As perf does. The file keeps its own name too, until the new recording is complete."""
+    """Keep the earlier recording as PATH.old, as perf does. It has its own name too until the new one is whole."""
     old = f"{path}.old"
     try:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(old)
         try:
             os.link(os.path.realpath(path), old)
-        except OSError:  # not every file system has links
+        except OSError:  # FAT and some network file systems have no hard links
             shutil.copy2(path, old)
     except OSError as error:
         say(f"perfev: warning: cannot keep the earlier recording as {old}: {error.strerror}")

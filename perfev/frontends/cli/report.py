@@ -4,25 +4,27 @@ import argparse
 import math
 from collections.abc import Sequence
 
-from perfev import mem
 from perfev._util.text import did_you_mean, printable
 from perfev.errors import EventError
+from perfev.frontends.cli.progress import Progress
 from perfev.frontends.cli.reading import Input, add_input_options
-from perfev.frontends.cli.terminal import Progress
-from perfev.frontends.options import Parser, UsageError
-from perfev.frontends.top import Hotspots
+from perfev.frontends.hotspots import Hotspots
+from perfev.frontends.parsing import Collect, Parser, UsageError
+from perfev.frontends.values import words
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Ragged
 
-_FROM_SYMBOLS = "comm", "dso", "symbol", "path", "offset"
+_FRAME_KEYS = "dso", "symbol", "path", "offset"
+_SYMBOLIZED_KEYS = "comm", *_FRAME_KEYS
 _PERF_KEYS = {"sym": "symbol", "phys_daddr": "phys_addr", "daddr": "addr", "local_weight": "weight"}
 _ALWAYS_SHOWN = "event", "overhead", "sample", "samples", "share", "period"
 
 
 def _keys(text: str) -> list[str]:
-    keys = [_PERF_KEYS.get(word, word) for word in text.lower().replace("-", "_").replace(",", " ").split()]
-    return [key for key in dict.fromkeys(keys) if key not in _ALWAYS_SHOWN]
+    """The columns for perf's sort keys, without those that every table has anyway."""
+    keys = [_PERF_KEYS.get(word, word) for word in words(text.lower().replace("-", "_"))]
+    return [key for key in keys if key not in _ALWAYS_SHOWN]
 
 
 def _percent(text: str) -> float:
@@ -39,41 +41,56 @@ def _parser() -> Parser:
     parser = Parser("perfev report", "Show where the samples of a perf.data file fell.", "%(prog)s [options] [file]")
     add = parser.add_argument
     keys = "comm, dso, symbol, pid, tid, cpu, mem, or any other column; comm,dso,symbol by default"
-    add("-s", "--sort", type=_keys, default="comm,dso,symbol", metavar="KEYS", help=keys)
+    add("-s", "--sort", action=Collect, type=_keys, default="comm,dso,symbol", metavar="KEYS", help=keys)
     add("--children", action=argparse.BooleanOptionalAction, help="also count a sample for each of its callers")
     add("--percent-limit", type=_percent, default=0, metavar="PERCENT", help="leave out the rows below that share")
     add("--header", action="store_true", help="first show where and how it was recorded")
-    add("--stdio", "-n", "--show-nr-samples", action="store_true", help="for perf's users: it is always so")
+    add("--stdio", "-n", "--show-nr-samples", action="store_true", help="accepted for perf's users; changes nothing")
     add_input_options(parser)
     return parser
 
 
 def main(arguments: Sequence[str]) -> int:
-    options = _parser().parse_args(arguments)
-    if options.children and not {"dso", "symbol", "path", "offset"}.intersection(options.sort):
+    options = _parser().parse(arguments)
+    keys, children = options.sort, bool(options.children)
+    if children and not any(key in _FRAME_KEYS for key in keys):
         raise UsageError("--children needs symbol or dso among the keys of --sort.")
     source = Input(options)
-    hotspots = Hotspots(options.sort, children=bool(options.children), min_percent=options.percent_limit)
-    with Progress("") as progress:
+    hotspots = Hotspots(keys, children=children, by_latency="mem" in keys, min_percent=options.percent_limit)
+    with Progress() as progress:
         for batch in source.batches(progress):
-            hotspots.add(batch, _with_keys(batch, source, options.sort, children=options.children))
+            _check_keys(batch.samples, keys)
+            if children and "callchain" not in batch.samples:
+                raise EventError("--children needs call stacks; record with -g")
+            hotspots.add(batch, _samples_with_keys(batch, source, keys))
     if options.header:
         print(f"{batch.metadata}\n")
     print(f"{printable(source.name)}\n\n{hotspots}")
     return 0
 
 
-def _with_keys(batch: Recording, source: Input, keys: list[str], *, children: bool) -> Samples:
-    samples = batch.samples
-    known = [name for name in samples.columns if not isinstance(samples[name], Ragged) and name not in _ALWAYS_SHOWN]
-    known += [*_FROM_SYMBOLS, *["mem"] * ("data_src" in samples)]
+def _check_keys(samples: Samples, keys: list[str]) -> None:
     for key in keys:
-        if key not in known:
+        if not _can_sort_by(samples, key):
+            candidates = [*samples.columns, *_SYMBOLIZED_KEYS, "mem"]
+            known = [name for name in candidates if name not in _ALWAYS_SHOWN and _can_sort_by(samples, name)]
             raise EventError(
                 f"cannot sort by {key!r}.{did_you_mean(key, known)} This recording has: {', '.join(known)}"
             )
-    if children and "callchain" not in samples:
-        raise EventError("--children needs call stacks; record with -g")
-    if set(keys).intersection(_FROM_SYMBOLS):
+
+
+def _can_sort_by(samples: Samples, key: str) -> bool:
+    if key == "mem":
+        return "data_src" in samples
+    return key in _SYMBOLIZED_KEYS or (key in samples and not isinstance(samples[key], Ragged))
+
+
+def _samples_with_keys(batch: Recording, source: Input, keys: list[str]) -> Samples:
+    samples = batch.samples
+    if any(key in _SYMBOLIZED_KEYS for key in keys):
         samples = source.symbolizer(batch)
-    return samples.with_columns(mem=mem.levels(samples)) if "mem" in keys else samples
+    if "mem" in keys:
+        from perfev import mem  # it is slow to import, and few reports need it
+
+        samples = samples.with_columns(mem=mem.levels(samples))
+    return samples

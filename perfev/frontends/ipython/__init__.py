@@ -4,7 +4,15 @@ from typing import Any
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """Add ``%perfstat``, ``%%perfstat``, ``%%perfrecord``, and the completion of event names, to an IPython shell."""
+    """Add the magics ``%perfstat`` and ``%%perfrecord``, and the completion of event names, to an IPython shell.
+
+    :param shell: the ``InteractiveShell``. IPython passes it when the extension is loaded.
+
+    Example::
+
+        %load_ext perfev
+        %perfstat -e minor-faults bytearray(10_000_000)
+    """
     from perfev.frontends.ipython.completion import add_completion
     from perfev.frontends.ipython.magics import add_magics
 

@@ -1,6 +1,5 @@
 """Tab completion of event names, in the magics' ``-e`` and in strings, and of sample fields and column names."""
 
-import functools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -8,11 +7,15 @@ from typing import Any, NamedTuple
 from perfev.abi.enums import SampleType
 from perfev.errors import Error
 from perfev.events.listing import list_events
+from perfev.frontends.time_events import KINDS as TIME_EVENTS
 
 _TAKE_EVENTS = {"Counters", "Sampler", "parse_event", "parse_events", "tracepoint", "list_events", "make_large"}
+# A magic's line that ends in the value of -e.
 _MAGIC_OPTION = re.compile(
-    r"""(?:^|=)\s*%{1,2}perf(?:stat|record)\s(?:.*\s)?(?:-e\s*|--event[\s=]+)['"]?(?P<typed>(?:[^\s'"]|(?<=,) )*)$"""
+    r"""(?:^|=)\s*%{1,2}perf(?P<magic>stat|record)\s(?:.*\s)?"""
+    r"""(?:-e\s*|--event[\s=]+)['"]?(?P<typed>(?:[^\s'"]|(?<=,) )*)$"""
 )
+# Enough of Python's syntax to follow calls: comments, strings, callees, keywords, names, brackets and commas.
 _TOKEN = re.compile(
     r"""\#.*
     | (?P<quote>['"]) (?P<text>(?:\\.|(?!(?P=quote))[^\\\n])*) (?P<closed>(?P=quote))?
@@ -20,31 +23,37 @@ _TOKEN = re.compile(
     | [][(){},]""",
     re.VERBOSE,
 )
+# A line that ends in a key, as in samples["i or samples.valid("i.
 _KEY = re.compile(r"""(?<![\w.])(?P<path>\w[\w.]*?)(?:\[|\.(?:valid|ragged)\()\s*['"](?P<typed>[\w-]*)$""")
-_LOOK_BACK = 10_000
+_CHARACTERS_TO_LOOK_BACK = 10_000
 
 
 class _Place(NamedTuple):
-    """Where in a call the cursor is."""
+    """The call that the cursor is in, and the keyword of the argument if it has one."""
 
     callee: str
     keyword: str = ""
 
 
+_SUBSCRIPT = _Place("[]")
+
+
 def _open_string(code: str) -> tuple[_Place, str] | None:
-    """If the code ends inside a string that is an argument, or an item of one: whose, and what it holds so far."""
+    """The place and the text so far of the string that the code ends in, if that is an argument or an item of one."""
+    # An entry for each open bracket. That of a list, a tuple or a set is None, since it belongs to the call around it.
     brackets: list[_Place | None] = []
     for token in _TOKEN.finditer(code):
         call = brackets[-1] if brackets else None
         if token["quote"] and not token["closed"] and token.end() == len(code):
-            is_key = brackets[-1:] == [_Place("[]")]
+            if call == _SUBSCRIPT:
+                return None
             call = next(filter(None, reversed(brackets)), None)
-            return (call, token["text"]) if call and not is_key else None
+            return (call, token["text"]) if call else None
         if token["callee"]:
             brackets.append(_Place(token["callee"]))
         elif token[0] in "([{":
             follows_a_value = re.match(r"[\w\])]", code[token.start() - 1 : token.start()])
-            brackets.append(_Place("[]") if follows_a_value else None)
+            brackets.append(_SUBSCRIPT if follows_a_value else None)
         elif token[0] in ")]}":
             del brackets[-1:]
         elif call and (token["keyword"] or token[0] == ","):
@@ -55,20 +64,29 @@ def _open_string(code: str) -> tuple[_Place, str] | None:
 def _event_names() -> Iterable[str]:
     for event in list_events():
         yield event.name
-        yield from event.aliases if event.kind != "pmu" else ()
+        if event.kind != "pmu":
+            yield from event.aliases
 
 
 def _keys(path: str, namespace: Mapping[str, object]) -> list[str]:
-    """IPython will not run a property, as in ``sampler.recording.samples``. Those of perfev's objects are safe."""
+    """The keys of the object at a dotted path, such as ``sampler.recording.samples``.
+
+    IPython itself runs no property to complete a name, since that could do anything. This runs only perfev's own.
+    """
 
     def attribute(owner: object, name: str) -> Any:
+        if not type(owner).__module__.startswith("perfev."):
+            return None
         try:
-            return getattr(owner, name, None) if type(owner).__module__.startswith("perfev.") else None
+            return getattr(owner, name, None)
         except Error:
             return None
 
     first, *names = path.split(".")
-    keys = attribute(functools.reduce(attribute, names, namespace.get(first)), "_ipython_key_completions_")
+    found = namespace.get(first)
+    for name in names:
+        found = attribute(found, name)
+    keys = attribute(found, "_ipython_key_completions_")
     return keys() if keys else []
 
 
@@ -76,7 +94,8 @@ def _candidates(code: str, namespace: Mapping[str, object]) -> tuple[str, Iterab
     """What has been typed of a list of names, and the names that could go there."""
     line = code.rpartition("\n")[2]
     if option := _MAGIC_OPTION.search(line):
-        return option["typed"], _event_names()
+        time_events = TIME_EVENTS if option["magic"] == "stat" else ()
+        return option["typed"], [*_event_names(), *time_events]
     if key := _KEY.search(line):
         return key["typed"], _keys(key["path"], namespace)
     place, typed = _open_string(code) or (_Place(""), "")
@@ -84,24 +103,28 @@ def _candidates(code: str, namespace: Mapping[str, object]) -> tuple[str, Iterab
     if place.keyword == "fields" and (name == "Sampler" or place.callee in ("perfev.load", "perfev.stream")):
         return typed, [str(field.name).lower() for field in SampleType]
     takes_events = name in _TAKE_EVENTS or place.callee.endswith("pebs.check")
-    return typed, _event_names() if takes_events and not place.keyword else ()
+    if takes_events and not place.keyword:
+        return typed, _event_names()
+    return typed, ()
 
 
 def _match(context: Any, namespace: Mapping[str, object]) -> dict[str, Any]:
+    """The completions at the cursor, in the form of IPython's matcher API."""
     from IPython.core.completer import SimpleCompletion
 
     code = "\n".join([*context.full_text.split("\n")[: context.cursor_line], context.text_until_cursor])
-    typed, names = _candidates(code[-_LOOK_BACK:], namespace)
+    typed, names = _candidates(code[-_CHARACTERS_TO_LOOK_BACK:], namespace)
     fragment = re.split(r"[,{\s]", typed)[-1]
     found = sorted({name for name in names if name.lower().startswith(fragment.lower()) and name.isprintable()})
     return {
         "completions": [SimpleCompletion(name, type="perfev") for name in found],
         "matched_fragment": fragment,
-        "suppress": True,  # only if there is a completion
+        "suppress": True,  # IPython then hides the other matchers' completions, if this one has any
     }
 
 
 def add_completion(shell: Any) -> None:
+    """Add perfev's matcher to an IPython shell, in place of the one from an earlier load of the extension."""
     from IPython.core.completer import context_matcher
 
     identifier, matchers = "perfev.names", shell.Completer.custom_matchers

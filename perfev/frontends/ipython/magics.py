@@ -2,34 +2,32 @@
 
 import argparse
 import contextlib
-import re
+import resource
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from IPython import display as ipython_display
-from IPython.core import error as ipython_error
 from IPython.core.magic import needs_local_scope, no_var_expand
 
-from perfev.errors import Error
-from perfev.events.syntax import plain
-from perfev.frontends.options import Parser, UsageError, positive
-from perfev.frontends.record import add_sampling_options, open_sampler
-from perfev.frontends.stat import Run, Stat, add_counting_options, events_to_count
+from perfev.frontends.counting import add_counting_options, events_to_count, open_counters
+from perfev.frontends.event_choice import Choice
+from perfev.frontends.ipython.call import Call, errors_as_one_line
+from perfev.frontends.parsing import Parser
+from perfev.frontends.sampling import CallGraph, add_sampling_options, open_sampler
+from perfev.frontends.stat_table import Run, Stat
+from perfev.frontends.time_events import CpuTimes, resource_usage
+from perfev.frontends.values import positive
 from perfev.live.counting.counters import Counters
-from perfev.targets import Process, Thread
 
 if TYPE_CHECKING:
     from perfev.records.recording import Recording
 
-# Up to a space that is neither in quotes nor after a comma.
-_WORD = re.compile(r"""\s*((?:'[^']*'|"[^"]*"|,\s+(?!-)|\S)+)""")
-_QUOTED = re.compile(r"""(--[\w-]+=|-\w)?(['"\u2018\u201c])(.*)['"\u2019\u201d]""")
-_TITLE_WIDTH = 50
+_FLOOR_RUNS = 5
 _display: Callable[[object], object] = ipython_display.display
 
 
-def _name(text: str) -> str:
+def _variable_name(text: str) -> str:
     if not text.isidentifier():
         raise argparse.ArgumentTypeError(f"{text!r} is not the name of a variable")
     return text
@@ -38,9 +36,10 @@ def _name(text: str) -> str:
 def _parser(name: str, usage: str, purpose: str, add_options: Callable[[Parser], None]) -> Parser:
     parser = Parser(name, purpose, usage.replace("%", "%%"), add_help=False)
     add_options(parser)
-    parser.add_argument("-t", "--thread", action="store_true", help="only this thread, not the process and children")
-    parser.add_argument("-v", "--variable", type=_name, metavar="NAME", help="keep the result in a variable")
-    parser.add_argument("-q", "--quiet", action="store_true", help="show no table")
+    add = parser.add_argument
+    add("-t", "--thread", action="store_true", help="only this thread, not the process and children")
+    add("-v", "--variable", type=_variable_name, metavar="NAME", help="keep the result in a variable")
+    add("-q", "--quiet", action="store_true", help="show no table")
     return parser
 
 
@@ -61,112 +60,92 @@ _RECORD.add_argument("--limit", type=positive, default=15, metavar="N", help="sh
 _RECORD.add_argument("--flame", action="store_true", help="show a flame graph too, in a notebook; it implies -g")
 
 
-def _split(parser: Parser, line: str) -> tuple[argparse.Namespace, str]:
-    """The options, and the statement after them exactly as it was typed."""
-    words: list[str] = []
-    while found := _WORD.match(line):
-        word = found[1]
-        if not (words and parser.takes_value(words[-1])):
-            word = plain(word)
-            if not word.startswith("-"):
-                break
-        line = line[found.end() :]
-        if word == "--":
-            break
-        quoted = _QUOTED.fullmatch(word)
-        words.append((quoted[1] or "") + quoted[3] if quoted else word)
-    return parser.parse_args(words), line.strip()
+def _count_once(counters: Counters, call: Call, work: Callable[[], None]) -> tuple[Run, CpuTimes]:
+    whose = [resource.RUSAGE_THREAD] if call.options.thread else [resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN]
+    counters.reset()
+    times_before = resource_usage(*whose)
+    began = time.perf_counter()
+    counters.start()
+    work()
+    counters.stop()
+    seconds = time.perf_counter() - began
+    cpu_times = resource_usage(*whose).since(times_before)
+    return Run(counters.read(), seconds), cpu_times
 
 
-@contextlib.contextmanager
-def _one_message(parser: Parser) -> Iterator[None]:
-    """IPython shows its own UsageError without a traceback. The user's code never runs in this block."""
-    try:
-        yield
-    except UsageError as error:
-        raise ipython_error.UsageError(f"{error} See `{parser.prog}?`.") from None
-    except Error as error:
-        raise ipython_error.UsageError(getattr(error, "strerror", None) or str(error)) from error
+def _measure_floor(counters: Counters, call: Call, choice: Choice) -> Stat:
+    """What the magic counts of itself: the run of median length among a few of an empty statement."""
+    measured = [_count_once(counters, call, call.run_nothing) for _ in range(_FLOOR_RUNS)]
+    measured.sort(key=lambda each: each[0].seconds)
+    run, cpu_times = measured[_FLOOR_RUNS // 2]
+    return Stat("", choice, [run], cpu_times=[cpu_times])
 
 
-class _Call:
-    """One use of a magic: its options and its code, which is compiled before anything is measured."""
-
-    def __init__(self, shell: Any, parser: Parser, line: str, cell: str | None, local_ns: dict[str, Any] | None):
-        with _one_message(parser):
-            self.options, statement = _split(parser, line)
-            if statement and cell is not None:
-                raise UsageError(f"{statement!r} is not an option, and the code goes below this line.")
-            if not (statement or cell or "").strip():
-                raise UsageError("there is no code to measure.")
-        self.title = statement if len(statement) <= _TITLE_WIDTH else statement[: _TITLE_WIDTH - 3] + "..."
-        self.target = Thread() if self.options.thread else Process()
-        source = shell.transform_cell(statement or cell)
-        filename = shell.compile.cache(source)
-        self._code = shell.compile(shell.transform_ast(shell.compile.ast_parse(source, filename)), filename, "exec")
-        self._shell, self._locals = shell, shell.user_ns if local_ns is None else local_ns
-
-    def run(self) -> None:
-        exec(self._code, self._shell.user_global_ns, self._locals)
-
-    def keep(self, result: object) -> None:
-        if self.options.variable:
-            self._shell.user_ns[self.options.variable] = result
-
-
-def _perfstat(call: _Call) -> Stat | None:
-    options, runs = call.options, []
-    with _one_message(_STAT):
+def _perfstat(call: Call) -> Stat | None:
+    options = call.options
+    with errors_as_one_line(_STAT):
         choice = events_to_count(options.event, detailed=options.detailed)
-        counters = Counters(*choice.groups, target=call.target)
+        counters = open_counters(choice, call.target)
+    runs: list[Run] = []
+    cpu_times: list[CpuTimes] = []
     try:
         with contextlib.closing(counters):
+            floor = _measure_floor(counters, call, choice)
             for _ in range(options.repeat):
-                counters.reset()
-                began = time.perf_counter()
-                counters.start()
-                call.run()
-                counters.stop()
-                seconds = time.perf_counter() - began
-                runs.append(Run(counters.read(), seconds))
+                run, used = _count_once(counters, call, call.run)
+                cpu_times.append(used)
+                runs.append(run)
     finally:
-        if runs:  # the whole runs are worth showing even if a later one fails or is interrupted
-            notes = [f"run {len(runs) + 1} did not finish, so it is left out"] * (len(runs) < options.repeat)
-            stat = Stat(f"Counts for {call.title or 'the cell'}", choice, runs, notes)
+        # The finished runs are worth showing even if a later one fails or is interrupted.
+        if runs:
+            notes = []
+            if len(runs) < options.repeat:
+                notes.append(f"run {len(runs) + 1} did not finish, so it is left out")
+            stat = Stat(f"Counts for {call.title}", choice, runs, notes, cpu_times=cpu_times[: len(runs)], floor=floor)
             call.keep(stat)
             if not options.quiet:
                 _display(stat)
     return stat if options.output else None
 
 
-def _perfrecord(call: _Call) -> "Recording":
-    from perfev.analysis import symbolize
-    from perfev.frontends.top import FlameGraph, Hotspots
-
+def _perfrecord(call: Call) -> "Recording":
     options = call.options
-    options.call_graph = options.call_graph or ("fp" if options.flame else None)
-    with _one_message(_RECORD):
+    if options.flame and options.call_graph is None:
+        options.call_graph = CallGraph("fp")
+    with errors_as_one_line(_RECORD):
         sampler, notes = open_sampler(options, target=call.target)
     try:
         with sampler:
             call.run()
-    finally:  # what was sampled before an error or an interrupt is kept and shown
+    finally:
+        # What was sampled before an error or an interrupt is kept and shown.
         recording = sampler.recording
         call.keep(recording)
         if not options.quiet:
-            symbolized = symbolize(recording)
-            hotspots = Hotspots(limit=options.limit, notes=notes)
-            hotspots.add(recording, symbolized)
-            _display(hotspots)
-            if options.flame:
-                _display(FlameGraph(symbolized))
+            _show_recording(recording, options, notes)
     return recording
 
 
+def _show_recording(recording: "Recording", options: argparse.Namespace, notes: list[str]) -> None:
+    # These import NumPy, which %perfstat does without.
+    from perfev.analysis import symbolize
+    from perfev.frontends.hotspots import Hotspots
+    from perfev.frontends.ipython.flame_graph import FlameGraph
+
+    symbolized = symbolize(recording)
+    hotspots = Hotspots(limit=options.limit, notes=notes)
+    hotspots.add(recording, symbolized)
+    _display(hotspots)
+    if options.flame:
+        _display(FlameGraph(symbolized))
+
+
 def add_magics(shell: Any) -> None:
-    def add(name: str, parser: Parser, work: Callable[[_Call], object]) -> None:
+    """Register both magics with an IPython shell, each for a line and for a cell."""
+
+    def add(name: str, parser: Parser, work: Callable[[Call], object]) -> None:
         def magic(line: str = "", cell: str | None = None, local_ns: dict[str, Any] | None = None) -> object:
-            return work(_Call(shell, parser, line, cell, local_ns))
+            return work(Call(shell, parser, line, cell, local_ns))
 
         magic.__doc__ = parser.format_help()
         # Without no_var_expand, IPython would take the group {a,b} for an expression to fill in.

@@ -1,0 +1,62 @@
+"""The file that ``record`` or ``convert`` writes, and the format that its name stands for."""
+
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from perfev.frontends.parsing import UsageError
+
+
+class Format(NamedTuple):
+    endings: tuple[str, ...]
+    is_text: bool
+
+
+FORMATS = {
+    "flamegraph": Format((".html", ".htm"), is_text=True),
+    "folded": Format((".folded", ".collapsed"), is_text=True),
+    "pprof": Format((".pb.gz", ".pprof"), is_text=False),
+    "speedscope": Format((".json",), is_text=True),
+    "parquet": Format((".parquet",), is_text=False),
+    "perf": Format((".data",), is_text=False),
+}
+
+
+def format_named_by(path: str) -> str | None:
+    """The key of FORMATS that the ending of ``path`` stands for."""
+    for name, each in FORMATS.items():
+        if path.lower().endswith(each.endings):
+            return name
+    return None
+
+
+def is_standard_output(output: str) -> bool:
+    return output in ("-", "/dev/stdout")
+
+
+@contextlib.contextmanager
+def output_path(output: str, *, is_text: bool = False) -> Iterator[str]:
+    """The path to write to, which is ``output`` itself if that can be a regular file.
+
+    The header of a recording is written last, so its file has to be seekable. For standard output, a pipe or a
+    device such as /dev/null, the path is thus a temporary file, which is copied there once it is whole.
+    """
+    with contextlib.ExitStack() as resources:
+        stream: IO[bytes]
+        if is_standard_output(output):
+            stream = sys.stdout.buffer
+        elif os.path.exists(output) and not (os.path.isfile(output) or os.path.isdir(output)):
+            stream = resources.enter_context(open(output, "wb"))
+        else:
+            yield output
+            return
+        if stream.isatty() and not is_text:
+            raise UsageError(f"-o {output} would write binary data to the terminal; name a file, or add a pipe.")
+        path = os.path.join(resources.enter_context(tempfile.TemporaryDirectory(prefix="perfev-")), "output")
+        yield path
+        with open(path, "rb") as file:
+            shutil.copyfileobj(file, stream)

@@ -1,0 +1,165 @@
+"""The tables that ``perfev report`` and ``%%perfrecord`` show: where each event's samples fell."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from perfev._util.text import printable
+from perfev.analysis import Symbolized, top
+from perfev.frontends.stack_quality import StackQuality
+from perfev.frontends.tally import Tally
+from perfev.records.recording import Recording
+from perfev.records.samples import Samples
+from perfev.tables.arrays import Labels
+from perfev.tables.columns import Columns
+from perfev.tables.printing import MAX_CELL, UNCUT, TextTable
+
+_MOST_NAMES = 20
+
+Key = tuple[str, ...]
+
+
+class _Totals:
+    """One row of a table. ``with_callees`` is the weight of the samples that have the row anywhere in their stack."""
+
+    __slots__ = ("samples", "weight", "with_callees")
+
+    def __init__(self) -> None:
+        self.samples = 0
+        self.weight = 0
+        self.with_callees = 0
+
+
+class Hotspots:
+    """The samples of each event, totalled by some columns batch after batch. It shows as a table for each event.
+
+    :param by: the columns whose values make a row.
+    :param children: also count a sample for each of its callers.
+    :param by_latency: weigh a sample by its latency, as ``perf mem report`` does, and not by its period.
+    :param limit: show at most that many rows of each event, and cut long names short.
+    :param min_percent: leave out the rows below that share.
+    :param notes: lines to show below the tables.
+    """
+
+    def __init__(
+        self,
+        by: Sequence[str] = ("dso", "symbol"),
+        *,
+        children: bool = False,
+        by_latency: bool = False,
+        limit: int | None = None,
+        min_percent: float = 0,
+        notes: Sequence[str] = (),
+    ) -> None:
+        self.tally = Tally()
+        self._by = by
+        self._children = children
+        self._by_latency = by_latency
+        self._limit = limit
+        self._min_percent = min_percent
+        self._notes = notes
+        self._events: dict[str, dict[Key, _Totals]] = {}
+        self._key_alignment = ""
+        self._stacks = StackQuality()
+        self._unknown_symbols = 0
+        self._has_latencies = False
+        self._has_read_values = False
+
+    def add(self, batch: Recording, samples: Samples) -> None:
+        """Add a batch. ``samples`` are its samples, with the columns to total by."""
+        self.tally.add(batch)
+        self._has_read_values |= "read" in samples
+        for event in batch.events:
+            if not event.is_dummy:
+                self._events.setdefault(event.name, {})
+        if not len(samples):
+            return
+        if isinstance(samples, Symbolized):
+            self._stacks.add(samples)
+            if "symbol" in self._by:
+                self._unknown_symbols += round(samples.unknown_share * len(samples))
+
+        weight = "period"
+        if self._by_latency and "weight" in samples:
+            # The hardware gives most stores no latency. perf counts such a sample as 1, so that it still shows.
+            self._has_latencies |= bool(samples["weight"].any())
+            samples, weight = samples.with_columns(latency=np.maximum(samples["weight"], 1)), "latency"
+        for totals, count, amount in self._rows(samples, weight, inclusive=False):
+            totals.samples += count
+            totals.weight += amount
+        if self._children:
+            for totals, _, amount in self._rows(samples, weight, inclusive=True):
+                totals.with_callees += amount
+
+    def _rows(self, samples: Samples, weight: str, *, inclusive: bool) -> Iterator[tuple[_Totals, int, int]]:
+        """For each row of this batch: its totals so far, and the samples and the weight that the batch adds."""
+        table = top(samples, ["event", *self._by], weight=weight, inclusive=inclusive)
+        self._key_alignment = "".join("<" if isinstance(table[name], Labels) else ">" for name in self._by)
+        cells = [_as_text(table, name) for name in ("event", *self._by)]
+        amounts = zip(table["samples"].tolist(), table[weight].tolist(), strict=True)
+        for row, (count, amount) in zip(zip(*cells, strict=True), amounts, strict=True):
+            rows, key = self._events.setdefault(row[0], {}), row[1:]
+            if key not in rows:
+                rows[key] = _Totals()
+            yield rows[key], count, amount
+
+    def _event_table(self, event: str, rows: dict[Key, _Totals]) -> TextTable:
+        one_percent = sum(totals.weight for totals in rows.values()) / 100 or 1
+        ranked = sorted(rows.items(), key=lambda item: (-item[1].with_callees, -item[1].weight, item[0]))
+        lines = []
+        for key, totals in ranked[: self._limit]:
+            if max(totals.with_callees, totals.weight) / one_percent < self._min_percent:
+                break
+            line = [f"{totals.weight / one_percent:.2f}%", f"{totals.samples:,}", *key]
+            if self._children:
+                line.insert(0, f"{totals.with_callees / one_percent:.2f}%")
+            lines.append(line)
+
+        numbers = ["children", "self", "samples"] if self._children else ["share", "samples"]
+        title = f"{event}: {sum(totals.samples for totals in rows.values()):,} samples"
+        footer = f"... {len(ranked):,} rows in all" if len(lines) < len(ranked) else ""
+        alignment = ">" * len(numbers) + self._key_alignment
+        return TextTable(title, [*numbers, *self._by], lines, alignment, footer, MAX_CELL if self._limit else UNCUT)
+
+    def _tables(self) -> list[TextTable]:
+        return [self._event_table(event, rows) for event, rows in self._events.items() if rows]
+
+    def _all_notes(self) -> list[str]:
+        notes = [*self._notes, *self.tally.notes()]
+        if self._has_latencies:
+            notes.append("shares are of the total latency, as in `perf mem report`")
+        elif self._by_latency and self.tally.samples:
+            notes.append("the samples have no latencies, so shares are of the accesses; record loads with -W for them")
+        if silent := [event for event, rows in self._events.items() if not rows]:
+            names = ", ".join(silent[:_MOST_NAMES])
+            if len(silent) > _MOST_NAMES:
+                names += f" and {len(silent) - _MOST_NAMES:,} more"
+            notes.append(f"no samples of {names}")
+            if self._has_read_values:
+                notes.append("in a group that its leader samples, the others' counts are in the samples' 'read' column")
+        if self._unknown_symbols:
+            notes.append(f"{self._unknown_symbols / self.tally.samples:.1%} of the samples have no known symbol")
+        notes += self._stacks.notes(even_if_few=self._children)
+        return [printable(note) for note in notes]
+
+    def __repr__(self) -> str:
+        parts = [table.text() for table in self._tables()]
+        if notes := self._all_notes():
+            parts.append("\n".join(notes))
+        return "\n\n".join(parts)
+
+    def _repr_html_(self) -> str:
+        notes = [TextTable(note, [], []) for note in self._all_notes()]
+        return "".join(table.html() for table in (*self._tables(), *notes))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+
+def _as_text(table: Columns, name: str) -> list[str]:
+    """A column's cells as a table shows them. Names are text already, and are taken in one step for speed."""
+    column = table[name]
+    if isinstance(column, Labels) and table.valid(name).all():
+        return column.tolist()
+    return [table._cell_text(name, row) for row in range(len(table))]
