@@ -6,12 +6,15 @@ import struct
 
 from support.system import libc
 
-KPROBE, TRACEPOINT, PERF_EVENT = 2, 5, 7
+KPROBE, TRACEPOINT, PERF_EVENT, RAW_TRACEPOINT = 2, 5, 7, 17
 _EXIT = (0x95, 0, 0, 0, 0)
 
 
 def _call(command, request):
-    buffer = ctypes.create_string_buffer(request, 144)
+    return _call_in_place(command, ctypes.create_string_buffer(request, 144))
+
+
+def _call_in_place(command, buffer):
     result = libc.syscall(321, command, buffer, len(buffer))
     if result < 0:
         raise OSError(ctypes.get_errno(), "bpf failed")
@@ -62,6 +65,33 @@ def writing(table, value):
             _EXIT,
         ],
     )
+
+
+def reading(table, *, shift):
+    """A program that reads this CPU's entry of a perf-event array. It gives ``count >> shift``, or minus an errno."""
+    return load(
+        RAW_TRACEPOINT,
+        [
+            (0x18, 1, 1, 0, table.fileno()),
+            (0, 0, 0, 0, 0),
+            (0xB4, 2, 0, 0, -1),  # this CPU
+            (0xBF, 3, 10, 0, 0),
+            (0x07, 3, 0, 0, -24),  # room on the stack for the count and the two times
+            (0xB7, 4, 0, 0, 24),
+            (0x85, 0, 0, 0, 55),  # bpf_perf_event_read_value
+            (0x55, 0, 0, 2, 0),  # on an error, go to the end
+            (0x79, 0, 10, -24, 0),
+            (0x77, 0, 0, 0, shift),
+            _EXIT,
+        ],
+    )
+
+
+def run(program):
+    """Run a raw tracepoint program once, on this CPU, and give its result."""
+    request = ctypes.create_string_buffer(struct.pack("I", program.fileno()), 144)
+    _call_in_place(10, request)
+    return struct.unpack_from("i", request, 4)[0]
 
 
 def id_of(program):

@@ -42,13 +42,17 @@ def main(argv: Sequence[str]) -> int:
         return 2
 
     ordinary, left_out = selection.ordinary_modules(staging.CHECKOUT)
-    if left_out:
+    if left_out and any(guest.runs_ordinary_tests for guest in guests):
         print(f"not for guests, by what they import: {', '.join(left_out)}")
     began, outcomes = time.monotonic(), []
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    results = options.results.resolve()
+    with (
+        tempfile.TemporaryDirectory(prefix="perfev-vm-") as scratch,
+        ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+    ):
+        copies = staging.Copies(Path(scratch), {guest: selection.modules(guest, ordinary) for guest in guests})
         runs = [
-            pool.submit(_run, guest, ordinary, for_pytest, options.results.resolve() / guest.name, options.time_limit)
-            for guest in guests
+            pool.submit(_run, guest, copies, for_pytest, results / guest.name, options.time_limit) for guest in guests
         ]
         try:
             for finished in as_completed(runs):
@@ -70,24 +74,21 @@ def _host_needs(guests: list[Guest]) -> dict[str, str]:
     return needs
 
 
-def _run(guest: Guest, ordinary: list[str], for_pytest: list[str], results: Path, seconds: float) -> Outcome:
+def _run(guest: Guest, copies: staging.Copies, for_pytest: list[str], results: Path, seconds: float) -> Outcome:
     shutil.rmtree(results, ignore_errors=True)
     results.mkdir(parents=True)
-    modules = selection.own_modules(guest) + ordinary
     command = [
         *("env", f"PERFEV_GUEST={guest.name}", f"PERFEV_WORKLOAD=/checkout/{staging.WORKLOAD}", "PYTHONPATH=/checkout"),
         *("python3", "-m", "pytest", "-v", "-p", "no:cacheprovider", "--junitxml=/results/junit.xml"),
         # Unlike arguments, these give way to any paths that the user names.
-        *("-o", f"testpaths={' '.join(modules)}"),
+        *("-o", f"testpaths={' '.join(copies.modules[guest])}"),
         *("--continue-on-collection-errors", "-m", selection.MARKERS, *for_pytest),
     ]
     try:
-        system = images.system(guest)
-        with tempfile.TemporaryDirectory(prefix="perfev-vm-") as scratch:
-            checkout = Path(scratch, "checkout")
-            staging.stage(guest, system / "root", checkout, modules)
-            print(f"starting {guest.name}; its output goes to {results / 'pytest.log'}", flush=True)
-            was_in_time = boot.boot(guest, system, checkout, results, command, seconds)
+        images.kernel(guest)
+        checkout = copies.for_guest(guest)
+        print(f"starting {guest.name}; its output goes to {results / 'pytest.log'}", flush=True)
+        was_in_time = boot.boot(guest, checkout, results, command, seconds)
     except tools.SetupError as error:
         return Outcome(guest, str(error), ["it could not be set up"])
     problems = verdict.problems(guest, results, is_whole_run=not for_pytest)

@@ -15,16 +15,18 @@ HOST_NEEDS = {"cpio": "cpio"}
 _FASTER = "norandmaps nokaslr mitigations=off init_on_alloc=0 apparmor=0"
 
 
-def boot(guest: Guest, system: Path, checkout: Path, results: Path, command: Sequence[str], seconds: float) -> bool:
+def boot(guest: Guest, checkout: Path, results: Path, command: Sequence[str], seconds: float) -> bool:
     """Whether the guest ended in time. It leaves console.log in ``results``, and pytest.log and status if it can."""
     (results / "job.sh").write_text(f"cd /checkout && exec {shlex.join(command)}\n")
+    root, (kernel, modules) = images.root(guest), images.kernel(guest)
     arguments = [
         *images.emulator(guest),
         *f"-accel tcg {guest.machine} -m 2G -no-reboot".split(),
+        *guest.made_arguments(),
         *("-nic", "none", "-monitor", "none", "-vga", "none", "-display", "none", "-serial", "stdio"),
-        *("-kernel", str(system / "kernel"), "-initrd", str(_initramfs(system, checkout.parent))),
-        *("-append", f"console={guest.console} quiet oops=panic panic=-1 {_FASTER}"),
-        *_shared(guest, "root", system / "root", writable=False),
+        *("-kernel", str(kernel), "-initrd", str(_initramfs(root, modules, checkout.parent / guest.name))),
+        *("-append", f"console={guest.console} quiet oops=panic panic=-1 {_FASTER} {guest.kernel_arguments}"),
+        *_shared(guest, "root", root, writable=False),
         *_shared(guest, "checkout", checkout, writable=False),
         *_shared(guest, "results", results, writable=True),
     ]
@@ -46,11 +48,13 @@ def _shared(guest: Guest, tag: str, folder: Path, *, writable: bool) -> list[str
     ]
 
 
-def _initramfs(system: Path, scratch: Path) -> Path:
+def _initramfs(root: Path, modules: list[Path], scratch: Path) -> Path:
     content, archive = scratch / "initramfs", scratch / "initramfs.cpio"
-    shutil.copytree(system / "modules", content / "modules")
+    (content / "modules").mkdir(parents=True)
+    for module in modules:
+        shutil.copy(module, content / "modules")
     (content / "bin").mkdir()
-    shutil.copy(system / "root/usr/bin/busybox", content / "bin")
+    shutil.copy(root / "usr/bin/busybox", content / "bin")
     shutil.copy(Path(__file__).with_name("init.sh"), content / "init")
     (content / "init").chmod(0o755)
     names = "\n".join(str(path.relative_to(content)) for path in sorted(content.rglob("*")))

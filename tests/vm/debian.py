@@ -74,7 +74,11 @@ class Archive:
         image = re.search(r"Depends: (linux-image\S+)", self._apt("apt-cache", "depends", metapackage))
         if not image:
             raise SetupError(f"{metapackage} of Debian {self._suite} names no kernel")
-        self._apt("apt-get", "download", image[1])
+        self.unpack_alone(image[1], root)
+
+    def unpack_alone(self, package: str, root: Path) -> None:
+        """One package, without those that it depends on."""
+        self._apt("apt-get", "download", package)
         self._unpack_downloads(root)
 
     def _apt(self, program: str, *arguments: str) -> str:

@@ -14,7 +14,7 @@ _GUEST_SUITE = "bookworm"
 GUEST_PYTHON = "python3.11"
 # QEMU samples and records branches on POWER only from version 10.
 _EMULATOR_SUITE = "trixie"
-_EMULATOR_PACKAGES = ["qemu-system-arm", "qemu-system-ppc", "qemu-system-s390x"]
+_EMULATOR_PACKAGES = ["qemu-system-arm", "qemu-system-ppc", "qemu-system-s390x", "qemu-system-x86"]
 _GUEST_PACKAGES = [
     "busybox-static",
     "coreutils",
@@ -33,8 +33,8 @@ _GUEST_PACKAGES = [
 _MODULES = ["virtio_pci", "9pnet_virtio", "9p"]
 
 
-def _cached(name: str, make: Callable[[Path], None], *inputs: str) -> Path:
-    return cache.cached(name, [Path(file).read_bytes() for file in (__file__, debian.__file__)] + [*inputs], make)
+def _cached(name: str, make: Callable[[Path], None]) -> Path:
+    return cache.cached(name, [Path(file).read_bytes() for file in (__file__, debian.__file__)], make)
 
 
 def _for_the_host(name: str, suite: str, packages: list[str]) -> Path:
@@ -44,38 +44,52 @@ def _for_the_host(name: str, suite: str, packages: list[str]) -> Path:
         with debian.Archive(suite, architecture, folder / "apt") as archive:
             archive.unpack(packages, folder / "root")
 
-    return _cached(name, make, architecture) / "root"
+    return cache.cached(name, [suite, packages, architecture], make) / "root"
 
 
 def emulator(guest: Guest) -> list[str]:
     """The arguments that run QEMU."""
-    root = _for_the_host("qemu", _EMULATOR_SUITE, _EMULATOR_PACKAGES)
+    root = _for_the_host("emulators", _EMULATOR_SUITE, _EMULATOR_PACKAGES)
     own_modules = f"QEMU_MODULE_DIR={next(root.glob('usr/lib/*/qemu'))}"
-    return ["env", own_modules, *debian.command_in(root, guest.emulator), "-L", str(root / "usr/share/qemu")]
+    firmware = ["-L", str(root / "usr/share/qemu"), "-L", str(root / "usr/share/seabios")]
+    return ["env", own_modules, *debian.command_in(root, guest.emulator), *firmware]
 
 
 def python() -> list[str]:
     """The arguments that run the guests' version of Python on the host, which compiles their bytecode far faster."""
-    root = _for_the_host("python", _GUEST_SUITE, [GUEST_PYTHON])
+    root = _for_the_host("host-python", _GUEST_SUITE, [GUEST_PYTHON])
     return ["env", "-i", f"PYTHONHOME={root}/usr", *debian.command_in(root, GUEST_PYTHON), "-s"]
 
 
-def system(guest: Guest) -> Path:
-    """A folder with the guest's ``root``, its ``kernel``, and the ``modules`` that reach the root, in loading order."""
+def root(guest: Guest) -> Path:
+    """The root file system, which all guests of one architecture share."""
 
     def make(folder: Path) -> None:
-        root, package = folder / "root", folder / "kernel-package"
         with debian.Archive(_GUEST_SUITE, guest.debian_architecture, folder / "apt") as archive:
-            archive.unpack(_GUEST_PACKAGES, root)
-            archive.unpack_kernel(guest.kernel_package, package)
+            archive.unpack(_GUEST_PACKAGES, folder / "root")
+        _configure(folder / "root")
+
+    return _cached(f"root-{guest.debian_architecture}", make) / "root"
+
+
+def kernel(guest: Guest) -> tuple[Path, list[Path]]:
+    """The kernel's image, and the modules that it needs to reach the root."""
+    metapackage = guest.kernel
+    if not isinstance(metapackage, str):
+        return metapackage(), []
+
+    def make(folder: Path) -> None:
+        package = folder / "package"
+        with debian.Archive(_GUEST_SUITE, guest.debian_architecture, folder / "apt") as archive:
+            archive.unpack_kernel(metapackage, package)
         next(package.glob("boot/vmlinu[xz]-*")).rename(folder / "kernel")
         (folder / "modules").mkdir()
         for module in _MODULES:
             _copy_module(module, package, folder / "modules")
         shutil.rmtree(package)
-        _configure(root)
 
-    return _cached(guest.name, make, guest.debian_architecture, guest.kernel_package)
+    folder = _cached(metapackage, make)
+    return folder / "kernel", sorted((folder / "modules").iterdir())
 
 
 def _copy_module(name: str, package: Path, modules: Path) -> None:

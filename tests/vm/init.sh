@@ -2,7 +2,7 @@
 # A guest's first process. It mounts the host's folders, and runs /results/job.sh there.
 set -e
 /bin/busybox --install -s /bin
-for module in /modules/*.ko; do insmod "$module"; done
+for module in $(ls /modules); do insmod "/modules/$module"; done
 
 over_9p=trans=virtio,version=9p2000.L,msize=512000
 mkdir /new

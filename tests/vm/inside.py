@@ -11,11 +11,11 @@ import pytest
 GUEST = os.environ.get("PERFEV_GUEST")
 
 
-def only_in(name=None):
-    """The mark of tests for that guest, or for every guest."""
-    return pytest.mark.skipif(
-        GUEST is None or name not in (None, GUEST), reason=f"needs {f'the {name}' if name else 'a'} guest: make test-vm"
-    )
+def only_in(*names):
+    """The mark of tests for those guests, or for every guest."""
+    if not names:
+        return pytest.mark.skipif(GUEST is None, reason="needs a guest: make test-vm")
+    return pytest.mark.skipif(GUEST not in names, reason=f"needs the {' or '.join(names)} guest: make test-vm")
 
 
 @contextlib.contextmanager

@@ -12,8 +12,10 @@ _ORDINARY_FOLDERS = "abi", "kernel", "live", "records"
 _IMPORTABLE = {*sys.stdlib_module_names, "numpy", "perfev", "pytest", "support"}
 
 
-def own_modules(guest: Guest) -> list[str]:
-    return [f"tests/vm/{name}.py" for name in guest.exists_for]
+def modules(guest: Guest, ordinary: list[str]) -> list[str]:
+    """What the guest runs, in order."""
+    own = [f"tests/vm/{name}.py" for name in guest.exists_for]
+    return own + ordinary if guest.runs_ordinary_tests else own
 
 
 def ordinary_modules(checkout: Path) -> tuple[list[str], list[str]]:

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import threading
 from pathlib import Path
 
 from . import images
@@ -26,7 +27,29 @@ print(
 """
 
 
-def stage(guest: Guest, root: Path, copy: Path, modules: list[str]) -> None:
+class Copies:
+    """One copy for each architecture, made in ``scratch`` when the first of its guests asks for it."""
+
+    def __init__(self, scratch: Path, modules: dict[Guest, list[str]]) -> None:
+        self.modules = modules
+        self._scratch = scratch
+        self._locks = {guest.architecture: threading.Lock() for guest in modules}
+        self._finished: set[str] = set()
+
+    def for_guest(self, guest: Guest) -> Path:
+        architecture = guest.architecture
+        copy = self._scratch / f"checkout-{architecture}"
+        with self._locks[architecture]:
+            if architecture not in self._finished:
+                alike = [other for other in self.modules if other.architecture == architecture]
+                modules = {module for other in alike for module in self.modules[other]}
+                shutil.rmtree(copy, ignore_errors=True)
+                _stage(guest, images.root(guest), copy, sorted(modules))
+                self._finished.add(architecture)
+        return copy
+
+
+def _stage(guest: Guest, root: Path, copy: Path, modules: list[str]) -> None:
     """Fill ``copy``, which the guest with that ``root`` will see as /checkout, to run those test modules."""
     for name in _FOLDERS:
         shutil.copytree(CHECKOUT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "*.so", ".*"))
@@ -38,7 +61,10 @@ def stage(guest: Guest, root: Path, copy: Path, modules: list[str]) -> None:
     extension = run(sys.executable, "-c", _EMIT_EXTENSION, cwd=copy).decode().splitlines()[-1].split()
     run(*compiler, *python_headers, *extension, "-o", "perfev/_native/_ffi.abi3.so", cwd=copy)
     run(*compiler, "-O1", "-pthread", "-Wl,-z,now", "tests/support/workload.c", "-o", WORKLOAD, cwd=copy)
-    run(*compiler, "-O1", "tests/vm/marks.c", "-o", "tests/vm/libmarks.so", cwd=copy)
+    if guest.architecture == "x86_64":
+        run(*compiler, "tests/vm/simpmu/program.S", "-o", "tests/vm/simpmu/libprogram.so", cwd=copy)
+    else:
+        run(*compiler, "-O1", "tests/vm/marks.c", "-o", "tests/vm/libmarks.so", cwd=copy)
 
     run(
         *images.python(),
@@ -51,6 +77,7 @@ def stage(guest: Guest, root: Path, copy: Path, modules: list[str]) -> None:
         "/checkout",
         copy / "perfev",
         copy / "tests/support",
+        copy / "tests/vm/simpmu",
     )
     run(*images.python(), "-B", "tests/vm/precompile.py", root / "usr/lib/python3/dist-packages", *modules, cwd=copy)
     run("chmod", "-R", "a+rX", copy)  # some tests drop their privileges

@@ -33,7 +33,8 @@ def problems(guest: Guest, results: Path, *, is_whole_run: bool) -> Iterator[str
         cases = list(ElementTree.parse(report).iter("testcase"))
         for module in guest.exists_for:
             # A module that is skipped as a whole has its name where a test's would be.
-            own = [case for case in cases if f"tests.vm.{module}" in (case.get("classname"), case.get("name"))]
+            dotted = f"tests.vm.{module.replace('/', '.')}"
+            own = [case for case in cases if dotted in (case.get("classname"), case.get("name"))]
             if is_whole_run and not own:
                 yield f"no test of {module} ran"
             for case in own:

@@ -1,0 +1,48 @@
+"""With an unstable TSC, a buffered sample has the time at which the buffer was emptied, and not its own."""
+
+import pytest
+from vm.inside import sysctl
+from vm.simpmu import cpu
+from vm.x86.common import SAMPLES_OF_TWO_CHILDREN, complaints, record_two_children, wrong_pids
+
+import perfev
+from perfev import pebs
+
+
+def assert_reattribute_declines(recording):
+    after = recording
+    with complaints() as said:
+        after = pebs.reattribute(recording)
+    assert said
+    assert after.samples["pid"].tolist() == recording.samples["pid"].tolist()
+    assert after.samples["tid"].tolist() == recording.samples["tid"].tolist()
+    assert "reattributed" not in after.samples or not after.samples["reattributed"].any()
+
+
+@pytest.mark.parametrize(("callback", "wrong"), [(1, 0), (0, SAMPLES_OF_TWO_CHILDREN)], ids=["callback", "no callback"])
+def test_reattribute_says_that_it_cannot_know_and_changes_nothing(callback, wrong):
+    with sysctl("simpmu.scheduler_callback", callback):
+        recording = record_two_children()
+    assert wrong_pids(recording) == wrong
+    assert_reattribute_declines(recording)
+
+
+def test_it_declines_for_the_saved_file_too(tmp_path):
+    perfev.save(record_two_children(), tmp_path / "perf.data")
+    assert_reattribute_declines(perfev.load(tmp_path / "perf.data"))
+
+
+def test_samples_that_never_waited_have_their_own_times():
+    recording = record_two_children(fields="ip,tid,time,cpu,data_page_size")
+    assert not cpu.last_record_was_buffered()
+    after = pebs.reattribute(recording)
+    assert after.samples["reattributed"].all()
+    assert wrong_pids(after) == 0
+
+
+def test_a_counter_is_read_by_system_call_since_user_space_cannot_tell_the_time():
+    before = cpu.user_reads()
+    with perfev.Counters("instructions", target=perfev.Thread()) as counters:
+        cpu.retire(1000)
+        assert counters.read()["instructions"].value == 1000
+    assert cpu.user_reads() == before
