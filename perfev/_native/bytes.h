@@ -1,4 +1,4 @@
-/* Unaligned loads in a recording's byte order, and record framing. */
+/* Reading records. They may be in either byte order and at any alignment, so every load goes through memcpy. */
 #pragma once
 #include <string.h>
 
@@ -23,10 +23,27 @@ static inline uint32_t record_type(const unsigned char *record, int swap) { retu
 static inline uint16_t record_misc(const unsigned char *record, int swap) { return load16(record + 4, swap); }
 static inline uint16_t record_size(const unsigned char *record, int swap) { return load16(record + 6, swap); }
 
-static inline size_t place_offset(uint64_t place) { return (size_t)(place >> PE_OFFSET_SHIFT); }
-static inline size_t place_event(uint64_t place) { return place & PE_NO_EVENT; }
+static inline size_t offset_at(struct pe_places places, size_t i) {
+    if (places.is_narrow) return ((const uint32_t *)places.items)[i] & ~(uint32_t)(PE_NARROW_EVENTS - 1);
+    return (size_t)(((const uint64_t *)places.items)[i] >> PE_OFFSET_SHIFT);
+}
 
-/* The size of the record at `offset`, with the payload that two of the tools' records have after them. */
+static inline size_t event_at(struct pe_places places, size_t i) {
+    if (places.is_narrow) return ((const uint32_t *)places.items)[i] % PE_NARROW_EVENTS;
+    return ((const uint64_t *)places.items)[i] & PE_NO_EVENT;
+}
+
+static inline void set_place(struct pe_places places, size_t i, size_t offset, size_t event) {
+    if (places.is_narrow)
+        ((uint32_t *)places.items)[i] = (uint32_t)(offset | event);
+    else
+        ((uint64_t *)places.items)[i] = (uint64_t)offset << PE_OFFSET_SHIFT | event;
+}
+
+/* Checks that a whole record starts at `offset`, and gives its size.
+ *
+ * The size in a header has 16 bits. perf's AUXTRACE and TRACING_DATA records need more, so each is followed by a
+ * payload that its header does not count. The size that this gives includes the payload. */
 static inline int frame(const struct pe_decoder *decoder, size_t offset, int swap, size_t *size) {
     if (offset > decoder->size || decoder->size - offset < sizeof(struct pe_header)) return PE_CUT_SHORT;
     const unsigned char *record = decoder->data + offset;
@@ -36,11 +53,17 @@ static inline int frame(const struct pe_decoder *decoder, size_t offset, int swa
     if (*size > left) return PE_CUT_SHORT;
 
     uint32_t type = record_type(record, swap);
-    if (type == RECORD_AUXTRACE || type == RECORD_TRACING_DATA) {
-        if (*size < (type == RECORD_AUXTRACE ? sizeof(struct pe_auxtrace) : 12)) return PE_BAD_SIZE;
-        uint64_t payload = type == RECORD_AUXTRACE ? load64(record + 8, swap) : load32(record + 8, swap);
-        if (payload > left - *size) return PE_CUT_SHORT;
-        *size += (size_t)payload;
+    uint64_t payload;
+    if (type == RECORD_AUXTRACE) {
+        if (*size < sizeof(struct pe_auxtrace)) return PE_BAD_SIZE;
+        payload = load64(record + sizeof(struct pe_header), swap);
+    } else if (type == RECORD_TRACING_DATA) {
+        if (*size < sizeof(struct pe_header) + sizeof(uint32_t)) return PE_BAD_SIZE;
+        payload = load32(record + sizeof(struct pe_header), swap);
+    } else {
+        return PE_OK;
     }
+    if (payload > left - *size) return PE_CUT_SHORT;
+    *size += (size_t)payload;
     return PE_OK;
 }

@@ -1,250 +1,304 @@
-/* Copying located fields into columns. */
 #include "locate.h"
 
-/* Rows are decoded in blocks that stay in the first-level cache while each column is filled in turn. */
+/* Rows are decoded in blocks. The records of a block stay in the first-level cache while each column is filled. */
 enum { BLOCK = 128 };
 
-struct sample {
-    const unsigned char *record;
-    const struct pe_layout *layout;
-    size_t size;
+struct block {
+    size_t first_row, rows;
+    const unsigned char *records[BLOCK];
+    const struct pe_layout *layouts[BLOCK];
+    const uint16_t *positions[BLOCK]; /* of each row's scalars: those of its layout's head, or those in `fields` */
+    struct fields fields[BLOCK];
 };
 
-static inline int find_sample(const struct pe_decoder *decoder, uint64_t place, int swap, struct sample *sample) {
-    size_t offset = place_offset(place);
-    if (place_event(place) >= decoder->n_layouts || offset > decoder->size || decoder->size - offset < 8) return 0;
-    sample->record = decoder->data + offset;
-    sample->layout = &decoder->layouts[place_event(place)];
-    sample->size = record_size(sample->record, swap);
-    return sample->size >= sizeof(struct pe_header) && sample->size <= decoder->size - offset;
+/* The fields that come before any field of varying size. They have the same position in all samples of an event. */
+static int is_always_in_head(int scalar) { return scalar <= PE_PERIOD; }
+
+/* Gives the layout of the sample at a place, or NULL unless at least its head is within the data. */
+static inline const struct pe_layout *layout_at(const struct pe_decoder *decoder, struct pe_places places, size_t i) {
+    size_t offset = offset_at(places, i), event = event_at(places, i);
+    if (event >= decoder->n_layouts || offset > decoder->size) return NULL;
+    const struct pe_layout *layout = &decoder->layouts[event];
+    return layout->head_size <= decoder->size - offset ? layout : NULL;
 }
 
-static inline int locate_place(const struct pe_decoder *decoder, struct head *head, uint64_t place, int swap,
-                               struct sample *sample, struct fields *fields) {
-    return find_sample(decoder, place, swap, sample) &&
-           locate(head, sample->layout, sample->record, sample->size, swap, fields);
+/* Finds all the fields of the sample at a place. Returns 0 if there is no whole sample. */
+static inline int locate_at(const struct pe_decoder *decoder, struct pe_places places, size_t i, int swap,
+                            struct fields *fields) {
+    const struct pe_layout *layout = layout_at(decoder, places, i);
+    if (!layout) return 0;
+    size_t offset = offset_at(places, i), size = record_size(decoder->data + offset, swap);
+    return size <= decoder->size - offset && locate(layout, decoder->data + offset, size, swap, fields);
 }
 
-/* How to get a uint64 column out of its word. */
-struct part {
+static inline void prefetch(const struct pe_decoder *decoder, struct pe_places places, size_t i, size_t position) {
+    if (i < places.count) __builtin_prefetch((const void *)((uintptr_t)decoder->data + offset_at(places, i) + position));
+}
+
+/* How a uint64 column comes out of its word, and what it holds where the sample has no such word. */
+struct bits {
     unsigned shift;
     uint64_t mask, if_absent;
 };
 
-static inline struct part part_of(int scalar, const struct pe_layout *layout) {
-    if (scalar == PE_WEIGHT && layout->sample_type & SAMPLE_WEIGHT_STRUCT) return (struct part){0, UINT32_MAX, 0};
-    if (scalar == PE_WEIGHT2) return (struct part){32, UINT16_MAX, 0};
-    if (scalar == PE_WEIGHT3) return (struct part){48, UINT16_MAX, 0};
-    return (struct part){0, UINT64_MAX, scalar == PE_PERIOD ? layout->fixed_period : 0};
-}
-
-struct block {
-    size_t first_row, rows;
-    struct head head;
-    struct sample samples[BLOCK];
-    struct fields fields[BLOCK];
-    int alike;   /* every row has the layout of the first */
-    int uniform; /* and its fields too, so only the first row's are filled in */
-};
-
-static inline void prefetch_next_block(const struct block *block, void *column, size_t width) {
-    char *next = (char *)column + (block->first_row + block->rows) * width;
-    for (size_t at = 0; at < BLOCK * width; at += 64) __builtin_prefetch(next + at, 1);
-}
-
-/* The usual case: one place in every record, in our own byte order. */
-static void copy_scalar(const struct block *block, int scalar, void *column) {
-    const struct sample *samples = block->samples;
-    const size_t rows = block->rows, at = block->fields[0].scalar[scalar];
-    if (scalar <= PE_CPU) {
-        uint32_t *restrict out = (uint32_t *)column + block->first_row;
-#pragma GCC unroll 4
-        for (size_t i = 0; i < rows; i++) out[i] = load32(samples[i].record + at, 0);
-    } else {
-        uint64_t *restrict out = (uint64_t *)column + block->first_row;
-#pragma GCC unroll 4
-        for (size_t i = 0; i < rows; i++) out[i] = load64(samples[i].record + at, 0);
-    }
+/* WEIGHT_STRUCT packs three columns into the word in which WEIGHT has one. */
+static inline struct bits bits_of(int scalar, const struct pe_layout *layout) {
+    if (scalar == PE_WEIGHT && layout->sample_type & SAMPLE_WEIGHT_STRUCT) return (struct bits){0, UINT32_MAX, 0};
+    if (scalar == PE_WEIGHT2) return (struct bits){32, UINT16_MAX, 0};
+    if (scalar == PE_WEIGHT3) return (struct bits){48, UINT16_MAX, 0};
+    if (scalar == PE_PERIOD) return (struct bits){0, UINT64_MAX, layout->fixed_period};
+    return (struct bits){0, UINT64_MAX, 0};
 }
 
 static void fill_scalar(const struct block *block, int scalar, void *column, int swap) {
-    const size_t rows = block->rows, step = !block->uniform;
-    struct part part = part_of(scalar, block->samples[0].layout);
-    prefetch_next_block(block, column, scalar <= PE_CPU ? 4 : 8);
-    int is_in_one_place = block->alike && block->fields[0].scalar[scalar];
-    for (size_t i = 1; step && is_in_one_place && i < rows; i++)
-        is_in_one_place = block->fields[i].scalar[scalar] == block->fields[0].scalar[scalar];
-    if (is_in_one_place && !swap && part.mask == UINT64_MAX) {
-        copy_scalar(block, scalar, column);
+    const size_t rows = block->rows;
+    if (scalar <= PE_CPU) {
+        uint32_t *restrict out = (uint32_t *)column + block->first_row;
+        for (size_t i = 0; i < rows; i++) {
+            size_t at = block->positions[i][scalar];
+            out[i] = at ? load32(block->records[i] + at, swap) : 0;
+        }
         return;
     }
-    if (block->uniform && !block->fields[0].scalar[scalar] && scalar > PE_CPU) {
-        for (size_t i = 0; i < rows; i++) ((uint64_t *)column)[block->first_row + i] = part.if_absent;
-        return;
-    }
-    for (size_t i = 0, row = block->first_row; i < rows; i++, row++) {
-        size_t at = block->fields[i * step].scalar[scalar];
-        const unsigned char *field = block->samples[i].record + at;
-        if (!block->alike) part = part_of(scalar, block->samples[i].layout);
-        if (scalar <= PE_CPU)
-            ((uint32_t *)column)[row] = at ? load32(field, swap) : 0;
-        else
-            ((uint64_t *)column)[row] = at ? load64(field, swap) >> part.shift & part.mask : part.if_absent;
+    uint64_t *restrict out = (uint64_t *)column + block->first_row;
+    const struct pe_layout *layout = block->layouts[0];
+    struct bits bits = bits_of(scalar, layout);
+    for (size_t i = 0; i < rows; i++) {
+        if (block->layouts[i] != layout) {
+            layout = block->layouts[i];
+            bits = bits_of(scalar, layout);
+        }
+        size_t at = block->positions[i][scalar];
+        out[i] = at ? (load64(block->records[i] + at, swap) >> bits.shift) & bits.mask : bits.if_absent;
     }
 }
 
-static void fill_block(const struct block *block, const uint64_t *places, int swap, struct pe_columns *columns) {
+static void fill_block(const struct pe_decoder *decoder, const struct block *block, const struct pe_columns *columns) {
     const size_t first = block->first_row, rows = block->rows;
-    int32_t *restrict event = columns->event + first;
-    uint8_t *restrict cpumode = columns->cpumode + first, *restrict exact_ip = columns->exact_ip + first;
-    for (size_t i = 0; i < rows; i++) {
-        uint16_t misc = record_misc(block->samples[i].record, swap);
-        event[i] = (int32_t)place_event(places[first + i]);
-        cpumode[i] = misc & MISC_CPUMODE_MASK;
-        exact_ip[i] = !!(misc & MISC_EXACT_IP);
-    }
+    const int swap = needs_swap(decoder);
+    if (columns->event)
+        for (size_t i = 0; i < rows; i++) columns->event[first + i] = (int32_t)(block->layouts[i] - decoder->layouts);
+    if (columns->cpumode)
+        for (size_t i = 0; i < rows; i++)
+            columns->cpumode[first + i] = record_misc(block->records[i], swap) & MISC_CPUMODE_MASK;
+    if (columns->exact_ip)
+        for (size_t i = 0; i < rows; i++)
+            columns->exact_ip[first + i] = (record_misc(block->records[i], swap) & MISC_EXACT_IP) != 0;
     for (int scalar = 0; scalar < PE_N_SCALARS; scalar++)
         if (columns->scalars[scalar]) fill_scalar(block, scalar, columns->scalars[scalar], swap);
-    for (int column = 0; column < PE_N_RAGGED; column++) {
-        int64_t *lengths = columns->offsets[column];
-        for (size_t i = 0; lengths && i < rows; i++)
-            lengths[first + i + 1] = block->fields[block->uniform ? 0 : i].length[column];
-    }
+    for (int column = 0; column < PE_N_RAGGED; column++)
+        if (columns->lengths[column])
+            for (size_t i = 0; i < rows; i++) columns->lengths[column][first + i] = block->fields[i].length[column];
 }
 
-/* Returns the number of rows that are sound. */
-static size_t locate_block(const struct pe_decoder *decoder, const uint64_t *places, size_t remaining, int swap,
-                           struct block *block, size_t *overlong) {
-    const struct sample *first = block->samples;
-    const size_t rows = block->rows;
-    int alike = 1, equally_long = 1;
-    for (size_t i = 0; i < rows; i++) {
-        struct sample *sample = &block->samples[i];
-        if (i + BLOCK < remaining) __builtin_prefetch(decoder->data + place_offset(places[i + BLOCK]), 0, 2);
-        if (!find_sample(decoder, places[i], swap, sample)) return i;
-        alike &= sample->layout == first->layout;
-        equally_long &= sample->size == first->size;
-    }
-    block->alike = alike;
-    block->uniform = alike && equally_long && is_fixed(first->layout);
-    for (size_t i = 0; i < (block->uniform ? 1 : rows); i++) {
-        const struct sample *sample = &block->samples[i];
-        if (!locate(&block->head, sample->layout, sample->record, sample->size, swap, &block->fields[i])) return i;
-        if (block->fields[i].left_over) *overlong += block->uniform ? rows : 1;
-    }
-    return rows;
-}
+static int decode_in_blocks(const struct pe_decoder *decoder, struct pe_places places, const struct pe_columns *columns) {
+    const int swap = needs_swap(decoder);
+    int wants_lengths = 0, wants_tail = 0;
+    for (int column = 0; column < PE_N_RAGGED; column++)
+        if (columns->lengths[column]) wants_lengths = 1;
+    for (int scalar = 0; scalar < PE_N_SCALARS; scalar++)
+        if (columns->scalars[scalar] && !is_always_in_head(scalar)) wants_tail = 1;
 
-int pe_decode(const struct pe_decoder *decoder, const uint64_t *places, size_t count, struct pe_columns *columns) {
-    int swap = needs_swap(decoder);
     struct block block;
-    block.head.layout = NULL;
-    for (size_t row = 0; row < count; row += BLOCK) {
-        block.first_row = row;
-        block.rows = count - row < BLOCK ? count - row : BLOCK;
-        size_t sound = locate_block(decoder, places + row, count - row, swap, &block, &columns->overlong);
-        if (sound < block.rows) {
-            columns->bad_offset = place_offset(places[row + sound]);
-            return PE_BAD_SAMPLE;
+    for (size_t first = 0; first < places.count; first += BLOCK) {
+        block.first_row = first;
+        block.rows = places.count - first < BLOCK ? places.count - first : BLOCK;
+        for (size_t i = 0; i < block.rows; i++) {
+            const struct pe_layout *layout = layout_at(decoder, places, first + i);
+            if (!layout) return PE_BAD_SAMPLE;
+            prefetch(decoder, places, first + i + BLOCK, 0);
+            prefetch(decoder, places, first + i + BLOCK, layout->head_size);
+            block.records[i] = decoder->data + offset_at(places, first + i);
+            block.layouts[i] = layout;
+            block.positions[i] = layout->head_positions;
+            /* Walking a sample costs several times as much as copying a field, so it is done only when needed. */
+            if (wants_lengths || (wants_tail && layout->has_tail)) {
+                if (!locate_at(decoder, places, first + i, swap, &block.fields[i])) return PE_BAD_SAMPLE;
+                block.positions[i] = block.fields[i].scalar;
+            }
         }
-        fill_block(&block, places, swap, columns);
+        fill_block(decoder, &block, columns);
     }
     return PE_OK;
 }
 
-static inline void prefetch_record(const struct pe_decoder *decoder, uint64_t place) {
-    for (size_t at = 0; at < 192; at += 64) __builtin_prefetch(decoder->data + place_offset(place) + at);
+/* The usual request is for one column that is in the same position in every sample, so it has a loop of its own. */
+static inline __attribute__((always_inline)) int copy_field(const struct pe_decoder *decoder, struct pe_places places,
+                                                            size_t position, size_t width, void *restrict out) {
+    if (decoder->size < position + width) return places.count ? PE_BAD_SAMPLE : PE_OK;
+    const unsigned char *fields = decoder->data + position;
+    const size_t last_offset = decoder->size - position - width;
+    for (size_t i = 0; i < places.count; i++) {
+        size_t offset = offset_at(places, i);
+        if (offset > last_offset) return PE_BAD_SAMPLE;
+        prefetch(decoder, places, i + 64, position);
+        memcpy((char *)out + i * width, fields + offset, width);
+    }
+    return PE_OK;
 }
 
-static inline uint64_t take_if(uint64_t present, const unsigned char **at, int swap) {
-    if (!present) return 0;
+/* Gives the number of the one scalar column that is wanted, or -1 if more or other columns are. */
+static int only_scalar(const struct pe_columns *columns) {
+    if (columns->event || columns->cpumode || columns->exact_ip) return -1;
+    for (int column = 0; column < PE_N_RAGGED; column++)
+        if (columns->lengths[column]) return -1;
+    int found = -1;
+    for (int scalar = 0; scalar < PE_N_SCALARS; scalar++) {
+        if (!columns->scalars[scalar]) continue;
+        if (found >= 0) return -1;
+        found = scalar;
+    }
+    return found;
+}
+
+/* Gives the position of a field that can be copied as it is from every sample of every event, or else 0. */
+static size_t common_position(const struct pe_decoder *decoder, int scalar) {
+    if (needs_swap(decoder) || !decoder->n_layouts) return 0;
+    size_t position = decoder->layouts[0].head_positions[scalar];
+    for (size_t event = 0; event < decoder->n_layouts; event++) {
+        const struct pe_layout *layout = &decoder->layouts[event];
+        if (layout->head_positions[scalar] != position || bits_of(scalar, layout).mask != UINT64_MAX) return 0;
+    }
+    return position;
+}
+
+int pe_decode(const struct pe_decoder *shared, const struct pe_places *places, const struct pe_columns *columns) {
+    /* The compiler can tell that no store changes a local copy, and so keeps its fields in registers. */
+    const struct pe_decoder decoder = *shared;
+    int scalar = only_scalar(columns);
+    size_t position = scalar >= 0 ? common_position(&decoder, scalar) : 0;
+    if (!position) return decode_in_blocks(&decoder, *places, columns);
+    if (scalar <= PE_CPU) return copy_field(&decoder, *places, position, 4, columns->scalars[scalar]);
+    return copy_field(&decoder, *places, position, 8, columns->scalars[scalar]);
+}
+
+static inline uint64_t take_word(const unsigned char **at, int swap) {
+    uint64_t value = load64(*at, swap);
     *at += 8;
-    return load64(*at - 8, swap);
+    return value;
 }
 
 static void copy_read(const unsigned char *at, size_t members, uint64_t format, int swap, struct pe_read_value *out) {
-    /* A lone value comes before the times. A group has its size there, and its values after them. */
-    uint64_t first = take_if(1, &at, swap);
-    uint64_t enabled = take_if(format & FORMAT_ENABLED, &at, swap);
-    uint64_t running = take_if(format & FORMAT_RUNNING, &at, swap);
+    /* A lone event has its value before the times. A group has its size there, and its values after the times. */
+    uint64_t first = take_word(&at, swap);
+    uint64_t enabled = format & FORMAT_ENABLED ? take_word(&at, swap) : 0;
+    uint64_t running = format & FORMAT_RUNNING ? take_word(&at, swap) : 0;
     for (size_t i = 0; i < members; i++) {
-        out[i].value = format & FORMAT_GROUP ? take_if(1, &at, swap) : first;
+        out[i].value = format & FORMAT_GROUP ? take_word(&at, swap) : first;
         out[i].enabled = enabled;
         out[i].running = running;
-        out[i].id = take_if(format & FORMAT_ID, &at, swap);
-        out[i].lost = take_if(format & FORMAT_LOST, &at, swap);
+        out[i].id = format & FORMAT_ID ? take_word(&at, swap) : 0;
+        out[i].lost = format & FORMAT_LOST ? take_word(&at, swap) : 0;
     }
+}
+
+/* The kernel declares a branch's flags as bit-fields, which a big-endian compiler lays out from the top of the word. */
+static inline uint16_t bit_field(uint64_t flags, unsigned first, unsigned width, int big_endian) {
+    unsigned shift = big_endian ? 64 - first - width : first;
+    return (uint16_t)((flags >> shift) & ((1u << width) - 1));
 }
 
 static inline __attribute__((always_inline)) void copy_branches(const unsigned char *at, const unsigned char *counters,
                                                                 size_t count, int big_endian, int swap, char *out,
-                                                                size_t entry_size) {
-    for (size_t i = 0; i < count; i++, at += 24, out += entry_size) {
-        uint64_t flags = load64(at + 16, swap);
-/* A big-endian compiler lays bit-fields out from the top of the word. */
-#define BITS(first, width) (flags >> (big_endian ? 64 - (first) - (width) : (first)) & ((1u << (width)) - 1))
-        /* Straight into place: a struct built from bytes and then copied stalls on its own stores. */
-        struct pe_branch *branch = (struct pe_branch *)out;
-        branch->from_ip = load64(at, swap), branch->to_ip = load64(at + 8, swap);
-        branch->mispred = BITS(0, 1), branch->predicted = BITS(1, 1), branch->in_tx = BITS(2, 1);
-        branch->abort = BITS(3, 1), branch->cycles = BITS(4, 16), branch->type = BITS(20, 4);
-        branch->spec = BITS(24, 2), branch->new_type = BITS(26, 4), branch->priv = BITS(30, 3);
+                                                                size_t item_size) {
+    for (size_t i = 0; i < count; i++) {
+        /* Each field goes straight to its place. Building the struct first and copying it makes the CPU stall. */
+        struct pe_branch *branch = (struct pe_branch *)(out + i * item_size);
+        branch->from_ip = take_word(&at, swap);
+        branch->to_ip = take_word(&at, swap);
+        uint64_t flags = take_word(&at, swap);
+        branch->mispred = (uint8_t)bit_field(flags, 0, 1, big_endian);
+        branch->predicted = (uint8_t)bit_field(flags, 1, 1, big_endian);
+        branch->in_tx = (uint8_t)bit_field(flags, 2, 1, big_endian);
+        branch->abort = (uint8_t)bit_field(flags, 3, 1, big_endian);
+        branch->cycles = bit_field(flags, 4, 16, big_endian);
+        branch->type = (uint8_t)bit_field(flags, 20, 4, big_endian);
+        branch->spec = (uint8_t)bit_field(flags, 24, 2, big_endian);
+        branch->new_type = (uint8_t)bit_field(flags, 26, 4, big_endian);
+        branch->priv = (uint8_t)bit_field(flags, 30, 3, big_endian);
         memset(branch->padding, 0, sizeof branch->padding);
-        if (entry_size == sizeof *branch) branch->counters = counters ? load64(counters + 8 * i, swap) : 0;
+        if (item_size == sizeof *branch) branch->counters = counters ? load64(counters + 8 * i, swap) : 0;
     }
 }
 
 static void copy_words(const unsigned char *at, size_t count, int swap, uint64_t *out) {
-    if (!swap) memcpy(out, at, count * 8);
-    for (size_t i = 0; swap && i < count; i++) out[i] = load64(at + 8 * i, 1);
+    if (swap)
+        for (size_t i = 0; i < count; i++) out[i] = load64(at + 8 * i, 1);
+    else
+        memcpy(out, at, count * 8);
 }
 
-int pe_decode_ragged(const struct pe_decoder *decoder, const uint64_t *places, size_t count,
-                     const struct pe_columns *columns, char *const *values, size_t branch_size) {
-    int swap = needs_swap(decoder), wanted[PE_N_RAGGED], n_wanted = 0;
-    for (int column = 0; column < PE_N_RAGGED; column++)
-        if (values[column]) wanted[n_wanted++] = column;
-    struct head head = {0};
-    for (size_t row = 0; row < count; row++) {
-        struct sample sample;
-        struct fields fields;
-        if (row + 16 < count) prefetch_record(decoder, places[row + 16]);
-        if (!locate_place(decoder, &head, places[row], swap, &sample, &fields)) return PE_BAD_SAMPLE;
-        for (int i = 0; i < n_wanted; i++) {
-            int column = wanted[i];
-            size_t length = fields.length[column];
-            if (!length) continue;
-            size_t start = (size_t)columns->offsets[column][row];
-            if ((size_t)columns->offsets[column][row + 1] - start != length) return PE_BAD_SAMPLE;
-            const unsigned char *at = sample.record + fields.ragged[column];
+static int is_item_size_of(int column, size_t size) {
+    switch (column) {
+    case PE_READ:
+        return size == sizeof(struct pe_read_value);
+    case PE_BRANCH_STACK:
+        return size == sizeof(struct pe_branch) || size == offsetof(struct pe_branch, counters);
+    case PE_RAW:
+    case PE_STACK_USER:
+    case PE_AUX:
+        return size == 1;
+    default:
+        return column >= 0 && column < PE_N_RAGGED && size == 8;
+    }
+}
 
-            if (column == PE_READ) {
-                copy_read(at, length, sample.layout->read_format, swap, (struct pe_read_value *)values[column] + start);
-            } else if (column == PE_BRANCH_STACK) {
-                const unsigned char *counters = fields.branch_counters ? sample.record + fields.branch_counters : NULL;
-                char *out = values[column] + start * branch_size;
-                if (decoder->big_endian)
-                    copy_branches(at, counters, length, 1, swap, out, branch_size);
-                else
-                    copy_branches(at, counters, length, 0, swap, out, branch_size);
-            } else if (column == PE_RAW || column == PE_STACK_USER || column == PE_AUX) {
-                memcpy(values[column] + start, at, length);
-            } else {
-                copy_words(at, length, swap, (uint64_t *)values[column] + start);
-            }
+int pe_decode_ragged(const struct pe_decoder *decoder, const struct pe_places *list, int column,
+                     const int64_t *offsets, char *values, size_t item_size) {
+    const struct pe_places places = *list;
+    const int swap = needs_swap(decoder);
+    if (!is_item_size_of(column, item_size)) return PE_BAD_SIZE;
+    for (size_t row = 0; row < places.count; row++) {
+        for (size_t position = 0; position < 192; position += 64) prefetch(decoder, places, row + 16, position);
+        struct fields fields;
+        if (!locate_at(decoder, places, row, swap, &fields)) return PE_BAD_SAMPLE;
+        /* The room for this row was measured in an earlier pass, so it is checked before anything is written. */
+        size_t length = fields.length[column];
+        if ((size_t)(offsets[row + 1] - offsets[row]) != length) return PE_BAD_SAMPLE;
+        if (!length) continue;
+
+        const unsigned char *record = decoder->data + offset_at(places, row), *at = record + fields.ragged[column];
+        char *out = values + (size_t)offsets[row] * item_size;
+        if (column == PE_READ) {
+            copy_read(at, length, decoder->layouts[event_at(places, row)].read_format, swap, (void *)out);
+        } else if (column == PE_BRANCH_STACK) {
+            const unsigned char *counters = fields.branch_counters ? record + fields.branch_counters : NULL;
+            /* With the byte order as a constant, every shift in the loop is a constant too. */
+            if (decoder->big_endian)
+                copy_branches(at, counters, length, 1, swap, out, item_size);
+            else
+                copy_branches(at, counters, length, 0, swap, out, item_size);
+        } else if (item_size == 1) {
+            memcpy(out, at, length);
+        } else {
+            copy_words(at, length, swap, (void *)out);
         }
     }
     return PE_OK;
 }
 
-int pe_find_scalar(const struct pe_decoder *decoder, const uint64_t *places, size_t count, int scalar,
-                   uint64_t *offsets) {
-    struct head head = {0};
-    for (size_t row = 0; row < count; row++) {
-        struct sample sample;
+int pe_find_scalar(const struct pe_decoder *decoder, const struct pe_places *places, int scalar, uint64_t *offsets) {
+    if (scalar < 0 || scalar >= PE_N_SCALARS) return PE_BAD_SIZE;
+    for (size_t row = 0; row < places->count; row++) {
         struct fields fields;
-        if (!locate_place(decoder, &head, places[row], needs_swap(decoder), &sample, &fields)) return PE_BAD_SAMPLE;
-        offsets[row] = fields.scalar[scalar] ? place_offset(places[row]) + fields.scalar[scalar] : 0;
+        if (!locate_at(decoder, *places, row, needs_swap(decoder), &fields)) return PE_BAD_SAMPLE;
+        offsets[row] = fields.scalar[scalar] ? offset_at(*places, row) + fields.scalar[scalar] : 0;
     }
     return PE_OK;
+}
+
+size_t pe_gather(const struct pe_decoder *decoder, const struct pe_places *list, char *out, size_t capacity,
+                 uint64_t *starts) {
+    const struct pe_places places = *list;
+    const int swap = needs_swap(decoder);
+    size_t total = 0;
+    for (size_t i = 0; i < places.count; i++) {
+        size_t offset = offset_at(places, i), size;
+        prefetch(decoder, places, i + 32, 0);
+        if (starts) starts[i] = total;
+        if (frame(decoder, offset, swap, &size) != PE_OK) continue;
+        if (out && total + size <= capacity) memcpy(out + total, decoder->data + offset, size);
+        total += size;
+    }
+    return total;
 }

@@ -1,13 +1,14 @@
-/* Records to columns. No content of `data` can make these functions read outside it.
+/* Decoding samples into columns.
  *
- * A place names one record: its offset << PE_OFFSET_SHIFT | PE_NOT_SAMPLE if it is none | its event. */
+ * The bytes may come from any file, so every function checks each offset against the size of the data. The caller
+ * answers only for the sizes of the arrays that it passes. Nothing here has state, so any thread may call it. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
 
-enum { PE_OFFSET_SHIFT = 17, PE_NOT_SAMPLE = 65536, PE_NO_EVENT = 65535 };
+#include "places.h"
 
-/* The columns. Those up to PE_CPU are int32, the rest of the scalars uint64. */
+/* The columns with one number in each row. Those up to PE_CPU are int32, and the others uint64. */
 enum {
     PE_PID, PE_TID, PE_CPU,
     PE_IP, PE_TIME, PE_ADDR, PE_ID, PE_STREAM_ID, PE_PERIOD, PE_HW_IDX, PE_REGS_USER_ABI, PE_WEIGHT, PE_WEIGHT2,
@@ -15,59 +16,71 @@ enum {
     PE_CODE_PAGE_SIZE,
     PE_N_SCALARS
 };
+/* The columns with a list in each row. */
 enum {
     PE_READ, PE_CALLCHAIN, PE_RAW, PE_BRANCH_STACK, PE_REGS_USER, PE_SIMD_USER, PE_STACK_USER, PE_REGS_INTR,
     PE_SIMD_INTR, PE_AUX,
     PE_N_RAGGED
 };
 
-/* What an event's attr says about its records. */
+/* Which fields the samples of one event have, and where. */
 struct pe_layout {
+    /* The caller copies these from the event's attr. */
     uint64_t sample_type, read_format, branch_sample_type, regs_user, regs_intr;
-    uint64_t fixed_period; /* for samples that carry none */
+    uint64_t fixed_period; /* the period of samples that do not carry one */
     int sample_id_all;
+
+    /* pe_prepare_layout works these out. The head of a sample ends at the first field whose size can vary. */
+    uint16_t head_size;
+    uint16_t head_positions[PE_N_SCALARS]; /* the offset of each field in the head, or 0 if it is not there */
+    int has_tail;                          /* whether any field follows the head */
 };
+void pe_prepare_layout(struct pe_layout *layout);
 
 struct pe_decoder {
     const unsigned char *data;
     size_t size;
     int big_endian;
-    const struct pe_layout *layouts;
+    const struct pe_layout *layouts; /* one for each event */
     size_t n_layouts;
-    const uint64_t *ids; /* sorted */
-    const uint16_t *id_events;
+    const uint64_t *ids;       /* the kernel's ids of all the descriptors, sorted */
+    const uint16_t *id_events; /* the event that each of them belongs to */
     size_t n_ids;
 };
 
-enum { PE_OK, PE_FULL, PE_CUT_SHORT, PE_BAD_SIZE, PE_BAD_SAMPLE };
+enum { PE_OK, PE_FULL, PE_CUT_SHORT, PE_BAD_SIZE, PE_BAD_SAMPLE, PE_TEXT };
 
-/* Where to put each column; NULL for those that are not wanted. */
+/* Where to put each column. One that is NULL is not decoded. Each has a row for every place. */
 struct pe_columns {
     int32_t *event;
     uint8_t *cpumode, *exact_ip;
     void *scalars[PE_N_SCALARS];
-    int64_t *offsets[PE_N_RAGGED]; /* one more than there are samples; pe_decode puts each length after its row */
-    size_t overlong;               /* out: samples with bytes left over after their last field */
-    size_t bad_offset;             /* out: with PE_BAD_SAMPLE */
+    int64_t *lengths[PE_N_RAGGED]; /* how many items each sample has; pe_decode_ragged copies the items */
 };
-int pe_decode(const struct pe_decoder *decoder, const uint64_t *places, size_t count, struct pe_columns *columns);
+/* Returns PE_OK, or PE_BAD_SAMPLE if a place does not name a whole sample. */
+int pe_decode(const struct pe_decoder *decoder, const struct pe_places *places, const struct pe_columns *columns);
 
+/* An item of the column PE_READ. */
 struct pe_read_value {
     uint64_t value, enabled, running, id, lost;
 };
+/* An item of the column PE_BRANCH_STACK. A recording without branch counters leaves out the last field. */
 struct pe_branch {
     uint64_t from_ip, to_ip;
     uint16_t cycles;
     uint8_t mispred, predicted, in_tx, abort, type, spec, new_type, priv;
     uint8_t padding[6];
-    uint64_t counters; /* only in the larger of the two entry sizes */
+    uint64_t counters;
 };
-/* Fills the values of the ragged columns whose lengths the caller has summed up to offsets, from 0. */
-int pe_decode_ragged(const struct pe_decoder *decoder, const uint64_t *places, size_t count,
-                     const struct pe_columns *columns, char *const *values, size_t branch_size);
+/* Copies the items of one ragged column, so that row i starts at item offsets[i] of `values`. The offsets are the
+ * running sum of the lengths from pe_decode, and there is one more of them than there are places. */
+int pe_decode_ragged(const struct pe_decoder *decoder, const struct pe_places *places, int column,
+                     const int64_t *offsets, char *values, size_t item_size);
 
-/* The offset in `data` of one scalar of each sample, or 0 where it has none. */
-int pe_find_scalar(const struct pe_decoder *decoder, const uint64_t *places, size_t count, int scalar,
-                   uint64_t *offsets);
-/* Copies whole records one after another, and returns their size. With `out` NULL it only measures. */
-size_t pe_gather(const struct pe_decoder *decoder, const uint64_t *places, size_t count, char *out);
+/* Gives the offset in the data of one scalar field of each sample, or 0 where a sample lacks the field. */
+int pe_find_scalar(const struct pe_decoder *decoder, const struct pe_places *places, int scalar, uint64_t *offsets);
+
+/* Copies whole records end to end, as far as they fit in `capacity`, and returns the size of all of them.
+ * Unless `starts` is NULL, it gets the offset of each record in the copy. */
+size_t pe_gather(const struct pe_decoder *decoder, const struct pe_places *places, char *out, size_t capacity,
+                 uint64_t *starts);

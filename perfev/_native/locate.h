@@ -1,29 +1,21 @@
-/* Finding the fields of one sample: the only code that knows their order. */
+/* Finding the fields of one sample. The kernel writes them in a fixed order, and only locate.c knows all of it. */
 #pragma once
 #include "bytes.h"
 
-/* Offsets from the start of the record, with 0 for a field that it lacks. */
+/* Positions count from the start of the record. A field that the sample lacks has the position 0. */
 struct fields {
     uint16_t scalar[PE_N_SCALARS];
-    uint16_t ragged[PE_N_RAGGED], length[PE_N_RAGGED];
+    uint16_t ragged[PE_N_RAGGED];
+    uint16_t length[PE_N_RAGGED]; /* in items */
     uint16_t branch_counters;
-    uint16_t left_over;
+    uint16_t is_overlong; /* the record goes on after its last field */
 };
 
-/* Whether every sample of this layout has its fields in the same places. */
-static inline int is_fixed(const struct pe_layout *layout) {
-    return !(layout->sample_type & (SAMPLE_READ | SAMPLE_CALLCHAIN | SAMPLE_RAW | SAMPLE_BRANCH_STACK |
-                                    SAMPLE_REGS_USER | SAMPLE_STACK_USER | SAMPLE_REGS_INTR | SAMPLE_AUX |
-                                    SAMPLE_HIPERF_SERVER_PIDS));
+/* Whether so many bytes after the last field are a sign that the sample was misread. Less than a word is padding,
+ * and a field from a newer kernel, which comes last, explains any amount. */
+static inline int is_too_much_left(const struct pe_layout *layout, size_t left) {
+    return left >= 8 && !(layout->sample_type & ~(uint64_t)SAMPLE_KNOWN);
 }
 
-/* What all samples of one layout have in common. It starts as zeros, and `locate` keeps it between calls. */
-struct head {
-    const struct pe_layout *layout;
-    size_t size;
-    struct fields fields;
-};
-
-/* Returns 0 if the fields do not fit in the record. */
-int locate(struct head *head, const struct pe_layout *layout, const unsigned char *record, size_t size, int swap,
-           struct fields *fields);
+/* Returns 0 if the fields do not fit in the `size` bytes of the record. */
+int locate(const struct pe_layout *layout, const unsigned char *record, size_t size, int swap, struct fields *fields);

@@ -1,19 +1,20 @@
-/* The fast part of perfev.Sample: three Python types that read one row of some columns.
+/* The fast part of perfev.Sample: Python types that read one row of some columns.
  *
- *   Row                                     has _samples and _index; Sample derives from it
- *   Cell(slot)                              an attribute of a Row that reads that slot's column
- *   Rows(cls, samples, slots, start, stop)  an iterator of `cls`; `samples` keeps the address `slots` alive */
+ *   Row                   The base class of Sample. It has the attributes _samples and _index.
+ *   Cell(Row, slot)       An attribute of a Row that reads the column in one slot.
+ *   Slots()               Where the columns of one table are in memory. Each slot is filled on first use.
+ *   Rows(cls, samples, slots, start, stop)
+ *                         An iterator over rows of the class `cls`, which derives from Row.
+ *
+ * To fill a slot, a Cell calls samples._describe_slot(slot). That returns the tuple (kind, rows, address of the
+ * values, address of the validity bytes or 0, owner). Slots keeps the tuple, and so the owner of that memory, for as
+ * long as any Row can read it, whatever Python does to `samples` meanwhile. */
 #pragma once
-#include <stdint.h>
 
-enum { PE_SLOT_ABSENT, PE_SLOT_UINT64, PE_SLOT_INT32, PE_SLOT_BOOL };
+enum { PE_MAX_SLOTS = 32 };
 
-struct pe_slot {
-    int kind;
-    int zero_is_none;
-    const void *values;
-    const uint8_t *valid; /* NULL if every row is */
-};
+/* The kinds of slot. With PE_SLOT_UINT64_OR_NONE, a value of 0 reads as None. */
+enum { PE_SLOT_ABSENT, PE_SLOT_UINT64, PE_SLOT_UINT64_OR_NONE, PE_SLOT_INT32, PE_SLOT_BOOL };
 
-/* Adds these types, and reader.c's, to a Python dict. Returns 0 on success. */
+/* Adds these types, and those of reader.c, to a Python dict. Returns 0 on success. */
 int pe_export(void *dict);

@@ -30,7 +30,7 @@ def switches_of(recording: Recording) -> Array:
     bodies = starts + HEADER_SIZE
     trailers = starts + decoder.peek(starts + _SIZE_AT, "u2") - trailer_size
     if (is_short := trailers < bodies + _WORD * is_cpu_wide).any():
-        raise FormatError("a switch record is too short", decoder.origin + int(starts[is_short][0]))
+        raise FormatError("a switch record is too short", decoder.file_offset + int(starts[is_short][0]))
 
     switches = np.zeros(len(places), _SWITCH)
     switches["cpu"] = cpus = decoder.peek(trailers + cpu_at, "i4")

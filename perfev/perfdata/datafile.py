@@ -6,20 +6,26 @@ import re
 from collections.abc import Iterator
 
 from perfev.errors import FormatError, Message, Remedy
+from perfev.perfdata.budget import Budget
 from perfev.perfdata.chunks import Chunk, ChunkReader
 from perfev.perfdata.features import Feature
 from perfev.perfdata.header import PIPE_HEADER_SIZE, CutShort, FileHeader, identify
-from perfev.perfdata.source import Budget, Input, Source, open_input, spooled
+from perfev.perfdata.source import Input, Source, open_input, spooled
 
 
 class DataFile:
-    """``lanes`` has a reader for each run of records; the runs of a folder overlap in time."""
+    """The description of a recording, and a reader for each of its lanes.
+
+    A lane is the records of one file. A folder has a lane for each of perf's threads, and they overlap in time.
+    """
 
     def __init__(self, source: Source, partial: bool, max_ratio: float, resources: contextlib.ExitStack) -> None:
-        self._partial, self._budget = partial, Budget(max_ratio)
+        self._partial = partial
+        self._budget = Budget(max_ratio)
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-        is_folder = path is not None and os.path.isdir(path)
-        if path is not None and is_folder:
+        is_folder = False
+        if path is not None and os.path.isdir(path):
+            is_folder = True
             source = path = os.path.join(path, "data")
             if not os.path.isfile(path):
                 raise FormatError(
@@ -33,42 +39,50 @@ class DataFile:
             self.lanes = [self._lane(stream, PIPE_HEADER_SIZE, stream.size)]
             return
 
-        seekable = stream if stream.size is not None else spooled(stream, resources)
-        header = FileHeader(seekable, self.description)
-        with self.tolerating_a_cut():
-            header.read_features()
-            if stream.cut_short:
-                raise CutShort("the compressed file is cut short")
-        assert seekable.size is not None
-        end = min(header.data.end, seekable.size) if header.data.size else seekable.size
-        self.lanes = [self._lane(seekable, header.data.offset, end)]
-        if is_folder or any(self.description.features.get(Feature.DIR_FORMAT, b"")):
-            self._add_thread_files(path, resources)
+        self.lanes = [self._lane_after_header(stream, resources)]
+        # The section holds a version number. It is 0, or absent, in a file that is not part of a folder.
+        needs_folder = any(self.description.features.get(Feature.DIR_FORMAT, b""))
+        if is_folder or needs_folder:
+            for thread_path in self._thread_files(path, needs_folder):
+                file = resources.enter_context(open(thread_path, "rb", buffering=0))  # noqa: SIM115
+                thread_stream = Input(file, self._budget)
+                self.lanes.append(self._lane(thread_stream, 0, thread_stream.size))
 
     def _lane(self, stream: Input, start: int, end: int | None) -> ChunkReader:
         return ChunkReader(stream, start, end, self.description, self._budget)
 
-    def _add_thread_files(self, header_path: str | None, resources: contextlib.ExitStack) -> None:
-        folder = os.path.dirname(header_path or "") or "."
-        names = os.listdir(folder) if header_path and os.path.basename(header_path) == "data" else []
-        numbers = sorted(int(name[5:]) for name in names if re.fullmatch(r"data\.(0|[1-9][0-9]*)", name))
-        is_expected = any(self.description.features.get(Feature.DIR_FORMAT, b""))
-        with self.tolerating_a_cut():
-            if is_expected and (not numbers or numbers[-1] >= len(numbers)):
+    def _lane_after_header(self, stream: Input, resources: contextlib.ExitStack) -> ChunkReader:
+        seekable = spooled(stream, resources) if stream.size is None else stream
+        header = FileHeader(seekable, self.description)
+        with self._tolerating_a_cut():
+            header.read_features()
+            if stream.cut_short:
+                raise CutShort("the compressed file is cut short")
+        assert seekable.size is not None
+        # A writer gives the size of the records only when it finishes. Until then they go on to the end of the file.
+        end = min(header.data.end, seekable.size) if header.data.size else seekable.size
+        return self._lane(seekable, header.data.offset, end)
+
+    def _thread_files(self, header_path: str | None, are_needed: bool) -> list[str]:
+        """Give the paths of data.0, data.1 and so on, which are beside a header's file that is named "data"."""
+        folder, name = os.path.split(header_path or "")
+        names = os.listdir(folder or ".") if name == "data" else []
+        numbers = sorted(int(found[1]) for name in names if (found := re.fullmatch(r"data\.(0|[1-9][0-9]*)", name)))
+        has_gaps = not numbers or numbers[-1] >= len(numbers)
+        with self._tolerating_a_cut():
+            if are_needed and has_gaps:
                 raise CutShort(
                     "its samples are in the files data.0, data.1 and so on of its folder, and some are missing"
                 )
-        for number in numbers:
-            file = resources.enter_context(open(os.path.join(folder, f"data.{number}"), "rb", buffering=0))  # noqa: SIM115
-            stream = Input(file, self._budget)
-            self.lanes.append(self._lane(stream, 0, stream.size))
+        return [os.path.join(folder, f"data.{number}") for number in numbers]
 
     def chunks(self, lane: ChunkReader, chunk_size: int | None) -> Iterator[Chunk]:
-        with self.tolerating_a_cut():
+        with self._tolerating_a_cut():
             yield from lane.chunks(chunk_size)
 
     @contextlib.contextmanager
-    def tolerating_a_cut(self) -> Iterator[None]:
+    def _tolerating_a_cut(self) -> Iterator[None]:
+        """With ``partial``, a cut only ends the block. Without it, the error tells the user of that option."""
         try:
             yield
         except CutShort as error:
@@ -80,7 +94,7 @@ class DataFile:
 
 @contextlib.contextmanager
 def opened(source: Source, partial: bool, max_ratio: float) -> Iterator[DataFile]:
-    """Any FormatError within gets the source's name."""
+    """Open a source for the length of a block. Any FormatError in the block gets the name of the source."""
     try:
         with contextlib.ExitStack() as resources:
             yield DataFile(source, partial, max_ratio, resources)

@@ -1,22 +1,22 @@
 """What a file says about its events and its machine, whether in a header or in records along the way."""
 
 import dataclasses
+from typing import NamedTuple
 
 from perfev._util.text import decode
 from perfev.abi.attr import SIZES, Attr, ByteOrder
 from perfev.abi.enums import EventType, RecordType
 from perfev.errors import FormatError, warn
-from perfev.events.generic import name_of
-from perfev.perfdata import tracing_data
-from perfev.perfdata.features import Feature, read_features
-from perfev.perfdata.own_section import OwnSection
+from perfev.perfdata import own_data, tracing_data
+from perfev.perfdata.features import MAX_FEATURES, Feature, read_features
+from perfev.perfdata.own_data import OwnData
 from perfev.perfdata.packing import Unpacker
 from perfev.records.decoder import MAX_EVENTS
 from perfev.records.event import RecordedEvent
 from perfev.records.metadata import Metadata
 from perfev.records.trace_format import TraceFormat
 
-# The records that are taken in here. EVENT_UPDATE is too, if it gives a name.
+# In pipe mode, these records stand in for the header. An EVENT_UPDATE also describes the file, if it gives a name.
 DESCRIBING_RECORDS = (
     RecordType.HEADER_ATTR,
     RecordType.HEADER_EVENT_TYPE,
@@ -24,40 +24,47 @@ DESCRIBING_RECORDS = (
     RecordType.HEADER_BUILD_ID,
     RecordType.HEADER_FEATURE,
 )
-UPDATE_NAME = 2
-_EVENT_TYPE_SIZE = 72
-_MAX_FEATURES = 256
+UPDATE_NAME = 2  # the kind of EVENT_UPDATE that names an event
+_EVENT_TYPE_SIZE = 72  # an event's config, and 64 bytes for its name
+
+
+class _Parsed(NamedTuple):
+    events: tuple[RecordedEvent, ...]
+    metadata: Metadata
+    own_data: OwnData | None
 
 
 class Description:
+    """Collects the pieces of a description as they are read, and parses them when they are asked for."""
+
     def __init__(self, byteorder: ByteOrder, is_pipe: bool) -> None:
         self.byteorder = byteorder
         self.is_pipe = is_pipe
         self.attrs: list[tuple[Attr, tuple[int, ...]]] = []
         self.features: dict[int, bytes] = {}
-        self.truncated = self.lacks_last_block = False
+        self.truncated = False
+        self.lacks_last_block = False  # of its compressed records
         self._names_by_id: dict[int, str] = {}
         self._names_by_config: dict[int, str] = {}
         self._late_build_ids = bytearray()
-        self._parsed: tuple[tuple[RecordedEvent, ...], Metadata, OwnSection | None] | None = None
+        self._parsed: _Parsed | None = None
 
     def add_attr(self, data: bytes, ids: tuple[int, ...]) -> None:
         if len(self.attrs) == MAX_EVENTS:
             raise FormatError(f"it has more than the limit of {MAX_EVENTS:,} events")
-        # The room that the file gives an attr is surer than the size that the attr claims.
+        # An attr can claim to be larger than the room that the file gives it. The first attrs had no size at all.
         size = min(int.from_bytes(data[4:8], self.byteorder) or SIZES[0], len(data))
-        self.attrs.append(
-            (Attr.from_bytes(data[:4] + size.to_bytes(4, self.byteorder) + data[8:], self.byteorder), ids)
-        )
+        with_true_size = data[:4] + size.to_bytes(4, self.byteorder) + data[8:]
+        self.attrs.append((Attr.from_bytes(with_true_size, self.byteorder), ids))
 
     def add_event_types(self, data: bytes) -> None:
-        """The names that perf wrote before Linux 3.12."""
+        """Take in the names of events in the form that perf wrote before Linux 3.12."""
         for at in range(0, len(data) - 8, _EVENT_TYPE_SIZE):
             entry = data[at : at + _EVENT_TYPE_SIZE]
             self._names_by_config[int.from_bytes(entry[:8], self.byteorder)] = decode(entry[8:])
 
     def take_in(self, record: bytes) -> None:
-        """One of DESCRIBING_RECORDS or an EVENT_UPDATE, with its payload."""
+        """Take in one of the DESCRIBING_RECORDS or an EVENT_UPDATE, together with any payload that follows it."""
         reader = Unpacker(record, self.byteorder)
         record_type, _misc, size = reader.unpack("IHH")
         if record_type == RecordType.HEADER_ATTR:
@@ -71,8 +78,8 @@ class Description:
             self._late_build_ids += record
         elif record_type == RecordType.HEADER_FEATURE:
             number = reader.u64()
-            # An empty one past the last that perf knows only marks the end of the features.
-            if number < _MAX_FEATURES and (reader.remaining or number == Feature.BRANCH_STACK):
+            # perf marks the end of the features with an empty one. BRANCH_STACK is the only real one that is empty.
+            if number < MAX_FEATURES and (reader.remaining or number == Feature.BRANCH_STACK):
                 self.features[number] = reader.take(reader.remaining)
         elif reader.u64() == UPDATE_NAME:
             id_ = reader.u64()
@@ -83,52 +90,68 @@ class Description:
 
     @property
     def events(self) -> tuple[RecordedEvent, ...]:
-        return self._parse()[0]
+        return self._parse().events
 
     @property
     def metadata(self) -> Metadata:
-        metadata = self._parse()[1]
+        metadata = self._parse().metadata
         return dataclasses.replace(metadata, truncated=True) if self.truncated else metadata
 
     @property
-    def own_section(self) -> OwnSection | None:
-        return self._parse()[2]
+    def own_data(self) -> OwnData | None:
+        """What perfev added to the file, or None if another tool wrote it."""
+        return self._parse().own_data
 
-    def _parse(self) -> tuple[tuple[RecordedEvent, ...], Metadata, OwnSection | None]:
-        if self._parsed is None:
-            features = dict(self.features)
-            if self._late_build_ids:
-                features[Feature.BUILD_ID] = features.get(Feature.BUILD_ID, b"") + bytes(self._late_build_ids)
-            fields = read_features(features, self.byteorder)
-            if own := OwnSection.from_bytes(features.get(Feature.PERFEV, b"")):
-                fields |= {"clock": own.clock or fields.get("clock"), "truncated": own.truncated}
-            events = self._named_events()
-            names = tuple(event.name for event in events)
-            self._parsed = (
-                events,
-                Metadata(**fields, event_names=names, features=features, byteorder=self.byteorder),
-                own,
-            )
+    def _parse(self) -> _Parsed:
+        if self._parsed is not None:
+            return self._parsed
+        features = dict(self.features)
+        if self._late_build_ids:
+            features[Feature.BUILD_ID] = features.get(Feature.BUILD_ID, b"") + bytes(self._late_build_ids)
+        own = None
+        if Feature.VERSION in features:
+            features[Feature.VERSION], own = own_data.split_version_section(features[Feature.VERSION], self.byteorder)
+        if own is None and own_data.is_version_1(features.get(own_data.VERSION_1_FEATURE, b"")):
+            own = own_data.from_version_1(features[own_data.VERSION_1_FEATURE])
+
+        fields = read_features(features, self.byteorder)
+        if own:
+            fields["clock"] = own.clock or fields.get("clock")
+            fields["truncated"] = own.truncated
+        events = self._named_events()
+        names = tuple(event.name for event in events)
+        metadata = Metadata(**fields, event_names=names, features=features, byteorder=self.byteorder)
+        self._parsed = _Parsed(events, metadata, own)
         return self._parsed
 
     def _named_events(self) -> tuple[RecordedEvent, ...]:
-        described, formats = self._described_names(), self._trace_formats()
-        by_id = {ids[0]: name for name, ids in described if ids} | self._names_by_id
+        """Give each event the best name that the file has for it, or else one that is made from its attr."""
+        described = self._described_names()
+        formats = self._trace_formats()
+        names_by_id = {ids[0]: name for name, ids in described if ids} | self._names_by_id
         events = []
         for number, (attr, ids) in enumerate(self.attrs):
-            is_tracepoint = attr.type == EventType.TRACEPOINT
-            trace_format = formats.get(attr.config) if is_tracepoint else None
-            candidates = (
-                next((by_id[id_] for id_ in ids if id_ in by_id), None),
-                described[number][0] if len(described) == len(self.attrs) else None,
-                trace_format.full_name if trace_format else None,
-                self._names_by_config.get(attr.config) if is_tracepoint else None,
-            )
-            events.append(RecordedEvent(next(filter(None, candidates), None) or name_of(attr), attr, ids, trace_format))
+            name = next((names_by_id[id_] for id_ in ids if id_ in names_by_id), "")
+            if not name and len(described) == len(self.attrs):
+                name = described[number][0]
+            trace_format = None
+            if attr.type == EventType.TRACEPOINT:
+                trace_format = formats.get(attr.config)
+                if not name:
+                    name = trace_format.full_name if trace_format else self._names_by_config.get(attr.config, "")
+            if not name:
+                from perfev.events.generic import name_of
+
+                name = name_of(attr)
+            events.append(RecordedEvent(name, attr, ids, trace_format))
         return tuple(events)
 
     def _described_names(self) -> list[tuple[str, tuple[int, ...]]]:
-        reader = Unpacker(self.features.get(Feature.EVENT_DESC) or bytes(8), self.byteorder)
+        """Give the name and the ids of each event in the EVENT_DESC section."""
+        section = self.features.get(Feature.EVENT_DESC)
+        if not section:
+            return []
+        reader = Unpacker(section, self.byteorder)
         names = []
         try:
             count, attr_size = reader.unpack("II")

@@ -1,4 +1,7 @@
-"""The feature sections that become Metadata: for each, how it is read and how it is written."""
+"""The feature sections at the end of a file, which describe the machine, to and from ``Metadata``.
+
+Each section has a reader and a writer, and the table ``_CODECS`` pairs them.
+"""
 
 import enum
 from collections.abc import Callable, Mapping
@@ -21,11 +24,16 @@ from perfev.records.metadata import (
 from perfev.targets import cpu_list_text, parse_cpu_list
 
 Fields = dict[str, Any]
-_HAS_BUILD_ID_SIZE = 1 << 15
-_MAX_LISTED_CPUS = 1 << 20  # in one section; "0-65535" is short to write and long to hold
+MAX_FEATURES = 256
+_HAS_BUILD_ID_SIZE = 1 << 15  # in the `misc` of a build id's entry; without it, the id has 20 bytes
+_CPUMODE_MASK = 7
+# This is for one section. A list such as "0-65535" takes a few bytes in the file, and megabytes as a tuple.
+_MAX_LISTED_CPUS = 1 << 20
 
 
 class Feature(enum.IntEnum):
+    """perf's numbers for the sections that perfev reads or writes."""
+
     TRACING_DATA = 1
     BUILD_ID = 2
     HOSTNAME = 3
@@ -51,7 +59,6 @@ class Feature(enum.IntEnum):
     CLOCK_DATA = 29
     HYBRID_TOPOLOGY = 30
     PMU_CAPS = 31
-    PERFEV = 240  # far above the numbers of perf, simpleperf and hiperf
 
 
 class _Reader(Unpacker):
@@ -65,26 +72,41 @@ class _Reader(Unpacker):
         return cpus
 
     def caps(self) -> dict[str, str]:
+        """Read the names and values of a PMU's capabilities."""
         return dict(self.repeated(lambda: (self.string(), self.string())))
 
 
 class _Codec(NamedTuple):
     read: Callable[[_Reader, Fields], Fields]
-    """From the section, and the fields of the sections before it, to more fields."""
+    """Takes the section and the fields from the sections before it, and gives more fields of Metadata."""
     write: Callable[[Packer, Metadata], bytes | None]
-    """None or empty if the metadata has nothing for this section."""
+    """Gives the section, or None or no bytes if the metadata has nothing to put in it."""
 
 
-def _text(field: str) -> _Codec:
-    return _Codec(
-        lambda r, _: {field: r.string() or None}, lambda p, m: getattr(m, field) and p.string(getattr(m, field))
-    )
+def _text_codec(field: str) -> _Codec:
+    """Make the codec of a section that is one string."""
+
+    def read(reader: _Reader, _: Fields) -> Fields:
+        return {field: reader.string() or None}
+
+    def write(packer: Packer, metadata: Metadata) -> bytes | None:
+        text = getattr(metadata, field)
+        return packer.string(text) if text else None
+
+    return _Codec(read, write)
 
 
-def _read_command_line(reader: _Reader, _: Fields) -> Fields:
-    # hiperf writes one string, whose length then stands where perf has the number of words.
-    is_one_string = int.from_bytes(reader.data[4:8], reader.byteorder) > reader.remaining
-    return {"command_line": tuple(reader.string().split()) if is_one_string else reader.repeated(reader.string)}
+def _listed(packer: Packer, items: list[bytes]) -> bytes | None:
+    """Make a section that is a list, unless the list is empty."""
+    return packer.repeated(items) if items else None
+
+
+def _read_tracing_data(reader: _Reader, _: Fields) -> Fields:
+    return {"tracing_data": reader.data}
+
+
+def _write_tracing_data(_: Packer, metadata: Metadata) -> bytes | None:
+    return metadata.tracing_data
 
 
 def _read_build_ids(reader: _Reader, _: Fields) -> Fields:
@@ -92,35 +114,71 @@ def _read_build_ids(reader: _Reader, _: Fields) -> Fields:
     while reader.remaining:
         _type, misc, size = reader.unpack("IHH")
         entries.append((misc, reader.take(size - 8)))
-    # Before Linux 2.6.35 an entry had no pid, which shows in where the kernel's name is.
+    # Before Linux 2.6.35 an entry had no pid. The only sign of that is that the kernel's name comes 4 bytes earlier.
     has_pid = not any(body[24:].startswith(b"[kernel.kallsyms]") for _, body in entries)
     found = []
     for misc, body in entries:
         entry = Unpacker(body, reader.byteorder)
-        pid, (digest, size) = entry.unpack("i")[0] if has_pid else -1, entry.unpack("20sB3x")
-        digest = digest[:size] if misc & _HAS_BUILD_ID_SIZE else digest
-        found.append(BuildId(decode(entry.take(entry.remaining)), digest, pid, misc & 7))
+        pid = entry.unpack("i")[0] if has_pid else -1
+        build_id, size = entry.unpack("20sB3x")
+        if misc & _HAS_BUILD_ID_SIZE:
+            build_id = build_id[:size]
+        found.append(BuildId(decode(entry.take(entry.remaining)), build_id, pid, misc & _CPUMODE_MASK))
     return {"build_ids": tuple(found)}
 
 
 def _write_build_ids(packer: Packer, metadata: Metadata) -> bytes:
-    def entry(each: BuildId) -> bytes:
+    entries = []
+    for each in metadata.build_ids:
         name = encode(each.filename)
-        body = (
-            packer.pack("i20sB3x", each.pid, each.build_id, min(len(each.build_id), 20))
-            + name
-            + bytes(4 - len(name) % 4)
-        )
-        return packer.pack("IHH", 0, each.cpumode | _HAS_BUILD_ID_SIZE, 8 + len(body)) + body
+        body = packer.pack("i20sB3x", each.pid, each.build_id, min(len(each.build_id), 20))
+        body += name + bytes(4 - len(name) % 4)
+        entries.append(packer.pack("IHH", 0, each.cpumode | _HAS_BUILD_ID_SIZE, 8 + len(body)) + body)
+    return b"".join(entries)
 
-    return b"".join(map(entry, metadata.build_ids))
+
+def _read_cpu_counts(reader: _Reader, _: Fields) -> Fields:
+    available, online = reader.unpack("II")
+    return {"cpus_available": available or None, "cpus_online": online}
+
+
+def _write_cpu_counts(packer: Packer, metadata: Metadata) -> bytes | None:
+    if metadata.cpus_online is None:
+        return None
+    return packer.pack("II", metadata.cpus_available or 0, metadata.cpus_online)
+
+
+def _read_total_memory(reader: _Reader, _: Fields) -> Fields:
+    return {"total_memory": reader.u64() * 1024}
+
+
+def _write_total_memory(packer: Packer, metadata: Metadata) -> bytes | None:
+    if metadata.total_memory is None:
+        return None
+    return packer.pack("Q", metadata.total_memory // 1024)
+
+
+def _read_command_line(reader: _Reader, _: Fields) -> Fields:
+    # perf writes a list of strings, and hiperf one string. In that case, what stands where the size of the first
+    # word should be is text, which reads as a huge number.
+    if int.from_bytes(reader.data[4:8], reader.byteorder) > reader.remaining:
+        return {"command_line": tuple(reader.string().split())}
+    return {"command_line": reader.repeated(reader.string)}
+
+
+def _write_command_line(packer: Packer, metadata: Metadata) -> bytes | None:
+    return _listed(packer, [packer.string(word) for word in metadata.command_line])
 
 
 def _read_topology(reader: _Reader, fields: Fields) -> Fields:
-    packages, cores = reader.repeated(reader.cpu_list), reader.repeated(reader.cpu_list)
-    # Later versions of perf added the rest. What pads a pipe's record is less than a word.
-    count = fields.get("cpus_available") or 0
-    places = [CpuPlace(*reader.unpack("ii")) for _ in range(count if reader.remaining >= 8 * count else 0)]
+    packages = reader.repeated(reader.cpu_list)
+    cores = reader.repeated(reader.cpu_list)
+    # Later versions of perf added the place of each CPU, and then the dies. Only the size of the section shows which
+    # are there. In a pipe, the section can also end in less than a word of padding.
+    places = []
+    n_cpus = fields.get("cpus_available") or 0
+    if reader.remaining >= 8 * n_cpus:
+        places = [CpuPlace(*reader.unpack("ii")) for _ in range(n_cpus)]
     dies = reader.repeated(reader.cpu_list) if places and reader.remaining >= 8 else ()
     if dies:
         places = [place._replace(die=reader.unpack("i")[0]) for place in places]
@@ -128,132 +186,156 @@ def _read_topology(reader: _Reader, fields: Fields) -> Fields:
 
 
 def _write_topology(packer: Packer, metadata: Metadata) -> bytes | None:
-    def lists(domains: tuple[tuple[int, ...], ...]) -> bytes:
+    def cpu_lists(domains: tuple[tuple[int, ...], ...]) -> bytes:
         return packer.repeated(packer.string(cpu_list_text(cpus)) for cpus in domains)
 
     topology = metadata.topology
     if topology is None:
         return None
-    data = lists(topology.packages) + lists(topology.cores)
-    data += b"".join(packer.pack("ii", place.core, place.package) for place in topology.cpus)
+    pieces = [cpu_lists(topology.packages), cpu_lists(topology.cores)]
+    pieces += [packer.pack("ii", place.core, place.package) for place in topology.cpus]
     if topology.dies and topology.cpus:
-        data += lists(topology.dies) + b"".join(packer.pack("i", place.die or 0) for place in topology.cpus)
-    return data
+        pieces.append(cpu_lists(topology.dies))
+        pieces += [packer.pack("i", place.die or 0) for place in topology.cpus]
+    return b"".join(pieces)
 
 
-def _read_numa(reader: _Reader, _: Fields) -> Fields:
-    def node() -> NumaNode:
-        return NumaNode(reader.u32(), reader.u64() << 10, reader.u64() << 10, reader.cpu_list())
+def _read_numa_nodes(reader: _Reader, _: Fields) -> Fields:
+    def read_node() -> NumaNode:
+        number, total_kib, free_kib = reader.unpack("IQQ")
+        return NumaNode(number, total_kib * 1024, free_kib * 1024, reader.cpu_list())
 
-    return {"numa_nodes": reader.repeated(node)}
-
-
-def _write_numa(packer: Packer, metadata: Metadata) -> bytes | None:
-    def node(each: NumaNode) -> bytes:
-        sizes = packer.pack("IQQ", each.node, each.total_memory >> 10, each.free_memory >> 10)
-        return sizes + packer.string(cpu_list_text(each.cpus))
-
-    return packer.repeated(map(node, metadata.numa_nodes)) if metadata.numa_nodes else None
+    return {"numa_nodes": reader.repeated(read_node)}
 
 
-def _read_memory(reader: _Reader, _: Fields) -> Fields:
-    _version, block_size, count = reader.unpack("QQQ")
+def _write_numa_nodes(packer: Packer, metadata: Metadata) -> bytes | None:
+    entries = []
+    for node in metadata.numa_nodes:
+        numbers = packer.pack("IQQ", node.node, node.total_memory // 1024, node.free_memory // 1024)
+        entries.append(numbers + packer.string(cpu_list_text(node.cpus)))
+    return _listed(packer, entries)
+
+
+def _read_pmu_types(reader: _Reader, _: Fields) -> Fields:
+    entries = reader.repeated(lambda: (reader.u32(), reader.string()))
+    return {"pmu_types": {name: number for number, name in entries}}
+
+
+def _write_pmu_types(packer: Packer, metadata: Metadata) -> bytes | None:
+    entries = [packer.pack("I", number) + packer.string(name) for name, number in metadata.pmu_types.items()]
+    return _listed(packer, entries)
+
+
+def _read_groups(reader: _Reader, _: Fields) -> Fields:
+    return {"groups": reader.repeated(lambda: EventGroup(reader.string(), reader.u32(), reader.u32()))}
+
+
+def _write_groups(packer: Packer, metadata: Metadata) -> bytes | None:
+    entries = [packer.string(name) + packer.pack("II", leader, size) for name, leader, size in metadata.groups]
+    return _listed(packer, entries)
+
+
+def _read_memory_topology(reader: _Reader, _: Fields) -> Fields:
+    _version, block_size, n_nodes = reader.unpack("QQQ")
     bitmaps = {}
-    for _node in range(count):
-        node, _size, bits = reader.unpack("QQQ")
-        data = reader.take(-(-bits // 64) * 8)
-        words = (
-            b"".join(data[at : at + 8][::-1] for at in range(0, len(data), 8)) if reader.byteorder == "big" else data
-        )
-        bitmaps[node] = int.from_bytes(words, "little")
+    for _node in range(n_nodes):
+        node, _size, n_bits = reader.unpack("QQQ")
+        # The bitmap is an array of words, with the lowest bits in the first.
+        words = reader.words((n_bits + 63) // 64)
+        bitmaps[node] = int.from_bytes(Packer("little").pack(f"{len(words)}Q", *words), "little")
     return {"memory_topology": MemoryTopology(block_size, bitmaps)}
 
 
-def _write_memory(packer: Packer, metadata: Metadata) -> bytes | None:
+def _write_memory_topology(packer: Packer, metadata: Metadata) -> bytes | None:
     if metadata.memory_topology is None:
         return None
     block_size, bitmaps = metadata.memory_topology
-    data = packer.pack("QQQ", 1, block_size, len(bitmaps))
+    version = 1
+    pieces = [packer.pack("QQQ", version, block_size, len(bitmaps))]
     for node, bitmap in bitmaps.items():
-        bits = max(bitmap.bit_length(), 1)
-        words = Unpacker(bitmap.to_bytes(-(-bits // 64) * 8, "little"), "little").words(-(-bits // 64))
-        data += packer.pack(f"QQQ{len(words)}Q", node, bits, bits, *words)
-    return data
+        n_bits = max(bitmap.bit_length(), 1)
+        n_words = (n_bits + 63) // 64
+        words = Unpacker(bitmap.to_bytes(8 * n_words, "little"), "little").words(n_words)
+        pieces.append(packer.pack(f"QQQ{n_words}Q", node, n_bits, n_bits, *words))
+    return b"".join(pieces)
 
 
 def _read_clock(reader: _Reader, _: Fields) -> Fields:
-    return {"clock": ClockReference(*reader.unpack("4xiQQ"))}
+    _version, clockid, wall_time, sample_time = reader.unpack("IiQQ")
+    return {"clock": ClockReference(clockid, wall_time, sample_time)}
 
 
 def _write_clock(packer: Packer, metadata: Metadata) -> bytes | None:
-    return packer.pack("IiQQ", 1, *metadata.clock) if metadata.clock and metadata.clock.clockid is not None else None
+    if metadata.clock is None or metadata.clock.clockid is None:
+        return None
+    version = 1
+    return packer.pack("IiQQ", version, *metadata.clock)
 
 
-def _read_pmu_caps(reader: _Reader, fields: Fields) -> Fields:
-    found = reader.repeated(lambda: (reader.caps(), reader.string()))
-    return {"pmu_caps": fields.get("pmu_caps", {}) | {name: caps for caps, name in found}}
+def _read_hybrid_cpus(reader: _Reader, _: Fields) -> Fields:
+    return {"pmu_cpus": dict(reader.repeated(lambda: (reader.string(), reader.cpu_list())))}
 
 
-def _caps(packer: Packer, caps: Mapping[str, str]) -> bytes:
+def _write_hybrid_cpus(packer: Packer, metadata: Metadata) -> bytes | None:
+    entries = [packer.string(name) + packer.string(cpu_list_text(cpus)) for name, cpus in metadata.pmu_cpus.items()]
+    return _listed(packer, entries)
+
+
+# perf keeps the capabilities of the PMU "cpu" in one section, and those of all the other PMUs in another.
+def _packed_caps(packer: Packer, caps: Mapping[str, str]) -> bytes:
     return packer.repeated(packer.string(name) + packer.string(value) for name, value in caps.items())
 
 
-def _listed(packer: Packer, items: list[bytes]) -> bytes | None:
-    return packer.repeated(items) if items else None
+def _read_cpu_caps(reader: _Reader, _: Fields) -> Fields:
+    caps = reader.caps()
+    return {"pmu_caps": {"cpu": caps} if caps else {}}
+
+
+def _write_cpu_caps(packer: Packer, metadata: Metadata) -> bytes | None:
+    if "cpu" not in metadata.pmu_caps:
+        return None
+    return _packed_caps(packer, metadata.pmu_caps["cpu"])
+
+
+def _read_other_caps(reader: _Reader, fields: Fields) -> Fields:
+    entries = reader.repeated(lambda: (reader.caps(), reader.string()))
+    return {"pmu_caps": fields.get("pmu_caps", {}) | {name: caps for caps, name in entries}}
+
+
+def _write_other_caps(packer: Packer, metadata: Metadata) -> bytes | None:
+    entries = []
+    for name, caps in metadata.pmu_caps.items():
+        if name != "cpu":
+            entries.append(_packed_caps(packer, caps) + packer.string(name))
+    return _listed(packer, entries)
 
 
 _CODECS: dict[int, _Codec] = {
-    Feature.TRACING_DATA: _Codec(lambda r, _: {"tracing_data": r.data}, lambda _, m: m.tracing_data),
+    Feature.TRACING_DATA: _Codec(_read_tracing_data, _write_tracing_data),
     Feature.BUILD_ID: _Codec(_read_build_ids, _write_build_ids),
-    Feature.HOSTNAME: _text("hostname"),
-    Feature.OSRELEASE: _text("kernel_release"),
-    Feature.VERSION: _text("perf_version"),
-    Feature.ARCH: _text("arch"),
-    Feature.NRCPUS: _Codec(
-        lambda r, _: {"cpus_available": r.u32() or None, "cpus_online": r.u32()},
-        lambda p, m: None if m.cpus_online is None else p.pack("II", m.cpus_available or 0, m.cpus_online),
-    ),
-    Feature.CPUDESC: _text("cpu_description"),
-    Feature.CPUID: _text("cpuid"),
-    Feature.TOTAL_MEM: _Codec(
-        lambda r, _: {"total_memory": r.u64() << 10},
-        lambda p, m: None if m.total_memory is None else p.pack("Q", m.total_memory >> 10),
-    ),
-    Feature.CMDLINE: _Codec(
-        _read_command_line,
-        lambda p, m: _listed(p, [p.string(word) for word in m.command_line]),
-    ),
+    Feature.HOSTNAME: _text_codec("hostname"),
+    Feature.OSRELEASE: _text_codec("kernel_release"),
+    Feature.VERSION: _text_codec("perf_version"),
+    Feature.ARCH: _text_codec("arch"),
+    Feature.NRCPUS: _Codec(_read_cpu_counts, _write_cpu_counts),
+    Feature.CPUDESC: _text_codec("cpu_description"),
+    Feature.CPUID: _text_codec("cpuid"),
+    Feature.TOTAL_MEM: _Codec(_read_total_memory, _write_total_memory),
+    Feature.CMDLINE: _Codec(_read_command_line, _write_command_line),
     Feature.CPU_TOPOLOGY: _Codec(_read_topology, _write_topology),
-    Feature.NUMA_TOPOLOGY: _Codec(_read_numa, _write_numa),
-    Feature.PMU_MAPPINGS: _Codec(
-        lambda r, _: {"pmu_types": {name: number for number, name in r.repeated(lambda: (r.u32(), r.string()))}},
-        lambda p, m: _listed(p, [p.pack("I", number) + p.string(name) for name, number in m.pmu_types.items()]),
-    ),
-    Feature.GROUP_DESC: _Codec(
-        lambda r, _: {"groups": r.repeated(lambda: EventGroup(r.string(), r.u32(), r.u32()))},
-        lambda p, m: _listed(p, [p.string(name) + p.pack("II", leader, size) for name, leader, size in m.groups]),
-    ),
-    Feature.MEM_TOPOLOGY: _Codec(_read_memory, _write_memory),
-    Feature.CPU_PMU_CAPS: _Codec(
-        lambda r, _: {"pmu_caps": {"cpu": caps} if (caps := r.caps()) else {}},
-        lambda p, m: _caps(p, m.pmu_caps["cpu"]) if "cpu" in m.pmu_caps else None,
-    ),
+    Feature.NUMA_TOPOLOGY: _Codec(_read_numa_nodes, _write_numa_nodes),
+    Feature.PMU_MAPPINGS: _Codec(_read_pmu_types, _write_pmu_types),
+    Feature.GROUP_DESC: _Codec(_read_groups, _write_groups),
+    Feature.MEM_TOPOLOGY: _Codec(_read_memory_topology, _write_memory_topology),
+    Feature.CPU_PMU_CAPS: _Codec(_read_cpu_caps, _write_cpu_caps),
     Feature.CLOCK_DATA: _Codec(_read_clock, _write_clock),
-    Feature.HYBRID_TOPOLOGY: _Codec(
-        lambda r, _: {"pmu_cpus": dict(r.repeated(lambda: (r.string(), r.cpu_list())))},
-        lambda p, m: _listed(p, [p.string(name) + p.string(cpu_list_text(cpus)) for name, cpus in m.pmu_cpus.items()]),
-    ),
-    Feature.PMU_CAPS: _Codec(
-        _read_pmu_caps,
-        lambda p, m: _listed(
-            p, [_caps(p, caps) + p.string(name) for name, caps in m.pmu_caps.items() if name != "cpu"]
-        ),
-    ),
+    Feature.HYBRID_TOPOLOGY: _Codec(_read_hybrid_cpus, _write_hybrid_cpus),
+    Feature.PMU_CAPS: _Codec(_read_other_caps, _write_other_caps),
 }
 
 
 def read_features(sections: Mapping[int, bytes], byteorder: ByteOrder) -> Fields:
-    """The fields of Metadata. A section that makes no sense costs only its own fields."""
+    """Give the fields of Metadata that those sections hold. A damaged section is left out, with a warning."""
     fields: Fields = {}
     for number, codec in _CODECS.items():
         if sections.get(number):
@@ -265,8 +347,10 @@ def read_features(sections: Mapping[int, bytes], byteorder: ByteOrder) -> Fields
 
 
 def write_features(metadata: Metadata) -> dict[int, bytes]:
-    """The sections for the metadata's fields, beside those that it holds only as bytes."""
+    """Give the sections for the fields of the metadata, and unchanged those that it holds only as bytes."""
     packer = Packer(metadata.byteorder)
-    written = {number: codec.write(packer, metadata) for number, codec in _CODECS.items()}
-    as_they_came = {number: data for number, data in metadata.features.items() if number not in _CODECS}
-    return as_they_came | {number: data for number, data in written.items() if data}
+    sections = {number: data for number, data in metadata.features.items() if number not in _CODECS}
+    for number, codec in _CODECS.items():
+        if data := codec.write(packer, metadata):
+            sections[number] = data
+    return sections

@@ -1,4 +1,8 @@
-"""Putting a file's records in time order in bounded memory."""
+"""Putting the records of a file in time order, in bounded memory.
+
+A recorder empties the ring of each CPU in turn, so a file is only roughly in order. Records are therefore held back
+until a time is settled, which means that nothing earlier can still come.
+"""
 
 from collections import deque
 from collections.abc import Iterator
@@ -12,91 +16,120 @@ from perfev.perfdata.datafile import DataFile
 from perfev.perfdata.description import Description
 from perfev.records.decoder import Decoder
 from perfev.records.index import END_OF_TIME, index_of
-from perfev.records.recording import joined
-from perfev.tables.arrays import Array
+from perfev.tables.arrays import Array, allocate
 
-WINDOW = 64 << 20  # how far out of order a file without round markers may be
+WINDOW = 64 << 20  # how many bytes out of order a file without round markers may be
 _LEAST_CHUNK = 256 << 10
+_LEAST_CHUNKS_IN_WINDOW = 4
 
 
 class _Waiting:
-    """One chunk's records that have not been given out, in time order."""
+    """The records of one chunk that have not been given out yet, in time order."""
 
     def __init__(self, chunk: Chunk, description: Description) -> None:
-        self.decoder = decoder = Decoder(chunk.data, description.events, description.byteorder, chunk.origin)
-        index, sample_times, other_times = index_of(decoder, chunk.framing, quiet=True)
+        self.decoder = Decoder(chunk.data, description.events, description.byteorder, chunk.file_offset)
+        # The samples are checked later, when their batch becomes a Recording.
+        index, sample_times, other_times = index_of(self.decoder, chunk.framing, checks=False)
         self.places = index.merged()
         self.times = np.insert(sample_times, index.other_ranks, other_times)
         self.first_sample_time = int(sample_times[0]) if len(sample_times) else 0
-        self.round_times = other_times[decoder.types(index.other_places) == RecordType.FINISHED_ROUND].tolist()
+        is_marker = self.decoder.types(index.other_places) == RecordType.FINISHED_ROUND
+        self.round_times: list[int] = other_times[is_marker].tolist()
 
-    def last_time_until(self, limit: int) -> int:
+    def take_until(self, limit: int) -> tuple[Array, int]:
+        """Remove the records up to that time. Give their places, and the time of the last or else 0."""
         count = np.searchsorted(self.times, np.uint64(limit), side="right")
-        return int(self.times[count - 1]) if count else 0
-
-    def take_until(self, limit: int) -> Array:
-        count = np.searchsorted(self.times, np.uint64(limit), side="right")
-        taken, self.places, self.times = self.places[:count], self.places[count:], self.times[count:]
-        return self.decoder.gather(taken)
+        taken = self.places[:count]
+        last_time = int(self.times[count - 1]) if count else 0
+        self.places = self.places[count:]
+        self.times = self.times[count:]
+        return taken, last_time
 
 
 class _Lane:
-    """A run of chunks, and ``settled``, a time before which it will bring nothing more."""
+    """The chunks of one file. None that is still to come has a record earlier than the time ``settled``."""
 
     def __init__(self, chunks: Iterator[Chunk], is_live: bool, window_chunks: int) -> None:
-        self.chunks, self._is_live = chunks, is_live
+        self.chunks = chunks
         self.settled = 0
+        self._is_live = is_live
         self._newest = 0
-        self._rounds: deque[int] = deque(maxlen=2)
-        self._earliest: deque[int] = deque(maxlen=window_chunks)
+        self._round_ends: deque[int] = deque(maxlen=2)  # the newest time at each of the last two round markers
+        self._chunk_starts: deque[int] = deque(maxlen=window_chunks)  # a time just before each of the last chunks
 
     def note(self, chunk: _Waiting) -> None:
-        # A round is one pass over every ring, so what follows it is later than all that preceded the round before.
-        self._rounds.extend(max(time, self._newest) for time in chunk.round_times)
-        timed = chunk.times[chunk.times > 0]
-        if len(timed):
-            self._newest = max(self._newest, int(timed[-1]))
-            self._earliest.append(int(timed[0]) - 1)
-        if len(self._rounds) == 2:
-            # A file can afford to hold one more chunk back, for records that came late.
-            holds_back = not self._is_live and self._earliest
-            self.settled = min(self._rounds[0], self._earliest[-1]) if holds_back else self._rounds[0]
-        elif len(self._earliest) == self._earliest.maxlen and not self._rounds:
-            self.settled = min(self._earliest)
+        """Work out what is settled, now that this chunk has been read."""
+        self._round_ends.extend(max(time, self._newest) for time in chunk.round_times)
+        times = chunk.times[np.searchsorted(chunk.times, np.uint64(0), side="right") :]
+        if len(times):
+            self._newest = max(self._newest, int(times[-1]))
+            self._chunk_starts.append(int(times[0]) - 1)
+
+        if len(self._round_ends) == 2:
+            # A round is one pass over every ring. So all that follows a marker was written after the marker before.
+            self.settled = self._round_ends[0]
+            if not self._is_live and self._chunk_starts:
+                # Nobody waits for a file's next bytes, so it can hold one more chunk back for records that are late.
+                self.settled = min(self.settled, self._chunk_starts[-1])
+        elif not self._round_ends and len(self._chunk_starts) == self._chunk_starts.maxlen:
+            self.settled = min(self._chunk_starts)
 
 
 def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Chunk, bool]]:
-    """Runs of records, each later than the one before, and whether it is the last."""
-    chunk_size = max(batch_size // len(file.lanes), min(batch_size, _LEAST_CHUNK))
-    window_chunks = max(WINDOW // len(file.lanes) // chunk_size, 4)
+    """Give chunks whose records are all later than those of the chunk before, each with whether it is the last."""
+    n_lanes = len(file.lanes)
+    chunk_size = max(batch_size // n_lanes, min(batch_size, _LEAST_CHUNK))
+    window_chunks = max(WINDOW // n_lanes // chunk_size, _LEAST_CHUNKS_IN_WINDOW)
     lanes = [_Lane(file.chunks(lane, chunk_size), lane.is_live, window_chunks) for lane in file.lanes]
     waiting: list[_Waiting] = []
-    origin = given_until = 0
+    file_offset = given_until = 0
     has_seen_time = has_warned = False
     while lanes:
         lane = min(lanes, key=lambda lane: lane.settled)
-        if (chunk := next(lane.chunks, None)) is None:
+        chunk = next(lane.chunks, None)
+        if chunk is None:
             lanes.remove(lane)
         else:
-            origin = chunk.origin
-            waiting.append(_Waiting(chunk, file.description))
-            lane.note(waiting[-1])
-            if 0 < waiting[-1].first_sample_time < given_until and not has_warned:
+            file_offset = chunk.file_offset
+            newest = _Waiting(chunk, file.description)
+            lane.note(newest)
+            if 0 < newest.first_sample_time < given_until and not has_warned:
                 has_warned = True
                 warn("the file is further out of time order than stream() looks ahead; load() sorts all of it")
-        limit = min((lane.settled for lane in lanes), default=END_OF_TIME)
-        has_seen_time = has_seen_time or bool(waiting and waiting[-1].times[-1:].any())
-        # Records without a time need no order, but once there are timed ones, those before them wait with them.
-        if lanes and not limit and (has_seen_time or not file.description.attrs):
+            if len(newest.times):
+                waiting.append(newest)
+                has_seen_time = has_seen_time or newest.times[-1] > 0
+
+        settled = min((lane.settled for lane in lanes), default=END_OF_TIME)
+        # Records without a time need no order and can go at once, but not once there are others that have one.
+        if lanes and settled == 0 and (has_seen_time or not file.description.attrs):
             continue
-        # When much falls due at once, it goes out a chunk's worth at a time.
-        ends = sorted(int(each.times[-1]) for each in waiting if len(each.times) and each.times[-1] < limit)
-        steps = [*ends[len(file.lanes) - 1 : -1 : len(file.lanes)], limit]
-        for step in steps:
-            due = [each for each in waiting if len(each.times) and each.times[0] <= step]
-            given_until = max([given_until, *(each.last_time_until(step) for each in due)])
-            data = joined([each.take_until(step) for each in due])
-            waiting = [each for each in waiting if len(each.places)]
-            is_last = not lanes and step == limit
+        for limit in _steps_to(settled, waiting, n_lanes):
+            data, last_time = _take_until(limit, waiting)
+            given_until = max(given_until, last_time)
+            waiting = [each for each in waiting if len(each.times)]
+            is_last = not lanes and limit == settled
             if len(data) or is_last:
-                yield Chunk(data, origin), is_last
+                yield Chunk(data, file_offset), is_last
+
+
+def _steps_to(settled: int, waiting: list[_Waiting], n_lanes: int) -> list[int]:
+    """Give the times at which to end batches. If many chunks are due at once, each batch gets one from each lane."""
+    ends = sorted(int(each.times[-1]) for each in waiting if each.times[-1] < settled)
+    return [*ends[n_lanes - 1 : -1 : n_lanes], settled]
+
+
+def _take_until(limit: int, waiting: list[_Waiting]) -> tuple[Array, int]:
+    """Remove the records up to that time from all the chunks. Give their bytes, and the time of the last."""
+    due = []
+    last_time = 0
+    for chunk in waiting:
+        if chunk.times[0] <= limit:
+            places, time = chunk.take_until(limit)
+            due.append((chunk.decoder, places))
+            last_time = max(last_time, time)
+    data = allocate(sum(decoder.size_of(places) for decoder, places in due), np.uint8)
+    filled = 0
+    for decoder, places in due:
+        filled += decoder.gather_into(places, data[filled:])
+    return data, last_time

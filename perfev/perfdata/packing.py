@@ -14,10 +14,12 @@ _STRING_ALIGNMENT = 64
 
 
 class Unpacker:
-    """Reads in order, and never past the end."""
+    """Reads one value after another from some bytes. Reading past their end raises a FormatError."""
 
-    def __init__(self, data: bytes, byteorder: ByteOrder) -> None:
-        self.data, self.byteorder, self.at = data, byteorder, 0
+    def __init__(self, data: bytes, byteorder: ByteOrder, at: int = 0) -> None:
+        self.data = data
+        self.byteorder = byteorder
+        self.at = at
 
     @property
     def remaining(self) -> int:
@@ -44,17 +46,24 @@ class Unpacker:
         return struct.unpack(f"{PREFIX[self.byteorder]}{count}Q", data)
 
     def string(self) -> str:
+        """Read a string as perf stores it: a size, and then that many bytes, which are padded with NULs."""
         return decode(self.take(self.u32()))
 
     def until_nul(self) -> str:
-        return decode(self.take(max(self.data.find(b"\0", self.at) + 1 - self.at, 0) or self.remaining + 1))
+        """Read a string as C stores it."""
+        end = self.data.find(b"\0", self.at)
+        if end < 0:
+            raise FormatError(f"a string does not end in the {self.remaining:,} bytes that are left")
+        return decode(self.take(end + 1 - self.at))
 
     def repeated(self, item: Callable[[], _T]) -> tuple[_T, ...]:
-        """A count and that many items. Each item takes bytes, so a false count soon runs out of them."""
+        """Read a count, and then that many items. Each item takes some bytes, so a false count soon fails."""
         return tuple(item() for _ in range(self.u32()))
 
 
 class Packer:
+    """Makes the bytes that an :class:`Unpacker` reads."""
+
     def __init__(self, byteorder: ByteOrder) -> None:
         self.byteorder = byteorder
 

@@ -1,4 +1,7 @@
-"""The tracepoint formats in a recording. They have a byte order of their own."""
+"""The section of a recording that holds copies of its tracepoints' files from tracefs.
+
+perf took this layout from trace-cmd, so it has a magic and a byte order of its own.
+"""
 
 import mmap
 import struct
@@ -14,7 +17,7 @@ _MAGIC = b"\x17\x08\x44tracing"
 
 
 def read_formats(data: bytes) -> dict[int, TraceFormat]:
-    """Each format by its id, which is the ``config`` of its event."""
+    """Give each format by its id, which is the ``config`` of its event."""
     reader = Unpacker(data, "little")
     if reader.take(len(_MAGIC)) != _MAGIC:
         raise FormatError("the tracing data does not start as it should")
@@ -28,11 +31,14 @@ def read_formats(data: bytes) -> dict[int, TraceFormat]:
     def formats(system: str) -> tuple[TraceFormat, ...]:
         return reader.repeated(lambda: parse_trace_format(system, decode(reader.take(reader.u64())), long_size))
 
-    systems = formats("ftrace"), *reader.repeated(lambda: formats(reader.until_nul()))
+    # The formats of the system "ftrace" come first, with no name before them.
+    systems = [formats("ftrace")]
+    systems += reader.repeated(lambda: formats(reader.until_nul()))
     return {each.id: each for system in systems for each in system}
 
 
 def build(formats: Iterable[TraceFormat], header_page: bytes, header_event: bytes) -> bytes:
+    """Make the section for this machine. The two headers are the files of those names in tracefs."""
     packer = Packer(sys.byteorder)
 
     def sized(data: bytes) -> bytes:

@@ -1,28 +1,30 @@
-"""The layout of a file that perfev writes: header, ids, attrs, records, features."""
+"""The layout of a file that perfev writes: the header, the ids, the attrs, the records and the feature sections."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from perfev.abi.attr import SIZES
-from perfev.abi.enums import ReadFormat, RecordType, SampleType
+from perfev.abi.enums import BranchSampleType, ReadFormat, RecordType, SampleType
+from perfev.perfdata import own_data
 from perfev.perfdata.description import UPDATE_NAME
-from perfev.perfdata.features import Feature, write_features
+from perfev.perfdata.features import MAX_FEATURES, Feature, write_features
 from perfev.perfdata.header import HEADER_SIZE, MAGIC, SECTION_SIZE
-from perfev.perfdata.own_section import OwnSection
 from perfev.perfdata.packing import Packer
 from perfev.records.event import Loss, RecordedEvent
 from perfev.records.metadata import Metadata
 from perfev.records.sideband import SidebandCodec, frame, padded
 
-# These describe how the file that was read stored its records.
+# These describe how the file that was read stored its records, which is not how a new file stores them.
 _STORAGE_FEATURES = Feature.AUXTRACE, Feature.DIR_FORMAT, Feature.COMPRESSED
 _MAX_NAME = 4096
+_AUXTRACE_RECORD_SIZE = 48  # without the data that follows it
 
 
 class Layout:
-    """Everything around the records of a recording."""
+    """Makes everything that goes around the records of a recording."""
 
     def __init__(self, events: Sequence[RecordedEvent], metadata: Metadata) -> None:
-        self._events, self._metadata = events, metadata
+        self._events = events
+        self._metadata = metadata
         self._packer = Packer(metadata.byteorder)
         # An older perf refuses an attr that is larger than its own, even if the rest is zero.
         self._attr_size = max((event.attr.min_size for event in events), default=SIZES[0])
@@ -33,59 +35,91 @@ class Layout:
         self.round_marker = frame(RecordType.FINISHED_ROUND, b"", metadata.byteorder)
 
     def head(self, data_size: int = 0, features: Sequence[int] = ()) -> bytes:
-        """All that comes before the records. A ``data_size`` of 0 marks the file as unfinished."""
-        pack, bits = self._packer.pack, sum(1 << number for number in features)
-        sections = self._attrs_offset, self.data_offset - self._attrs_offset, self.data_offset, data_size, 0, 0
-        bitmap = (bits >> shift & (2**64 - 1) for shift in range(0, 256, 64))
-        parts = [
+        """Give all that comes before the records. A ``data_size`` of 0 marks the file as unfinished."""
+        pack = self._packer.pack
+        bitmap = [0] * (MAX_FEATURES // 64)
+        for number in features:
+            bitmap[number // 64] |= 1 << number % 64
+        pieces = [
             MAGIC[self._metadata.byteorder],
-            pack("12Q", HEADER_SIZE, self._attr_size + SECTION_SIZE, *sections, *bitmap),
+            pack("QQ", HEADER_SIZE, self._attr_size + SECTION_SIZE),
+            pack("QQ", self._attrs_offset, self.data_offset - self._attrs_offset),
+            pack("QQ", self.data_offset, data_size),
+            pack("QQ", 0, 0),  # a section of event names, which perf no longer uses
+            pack("4Q", *bitmap),
+            *self._ids,
         ]
-        parts += self._ids
         ids_offset = HEADER_SIZE
         for attr, ids in zip(self._attrs, self._ids, strict=True):
-            parts.append(attr + pack("QQ", ids_offset, len(ids)))
+            pieces.append(attr + pack("QQ", ids_offset, len(ids)))
             ids_offset += len(ids)
-        return b"".join(parts)
+        return b"".join(pieces)
 
     def name_records(self) -> bytes:
-        """The events' names as records, which unlike the features survive if the file is never finished."""
-        bodies = (
-            self._packer.pack("QQ", UPDATE_NAME, e.ids[0]) + padded(e.name[:_MAX_NAME]) for e in self._events if e.ids
-        )
-        return b"".join(frame(RecordType.EVENT_UPDATE, body, self._metadata.byteorder) for body in bodies)
+        """Give the names of the events as records. Unlike the features, those survive if the writer is killed."""
+        records = []
+        for event in self._events:
+            if event.ids:
+                body = self._packer.pack("QQ", UPDATE_NAME, event.ids[0]) + padded(event.name[:_MAX_NAME])
+                records.append(frame(RecordType.EVENT_UPDATE, body, self._metadata.byteorder))
+        return b"".join(records)
 
     def last_records(self, loss: Loss) -> bytes:
-        """The total of lost samples as perf itself gives it, so that perf reports it too."""
+        """Give the end of the last round, and the total of lost samples in perf's own form, so that perf reports it."""
         event = next((event for event in self._events if not event.is_dummy), None)
         if not (loss.samples and loss.exact and event and ReadFormat.LOST in event.attr.read_format):
             return self.round_marker
         codec = SidebandCodec(event.attr, self._metadata.byteorder)
-        return self.round_marker + codec.build(
-            RecordType.LOST_SAMPLES, "Q", loss.samples, id=event.ids[0] if event.ids else 0
-        )
+        id_ = event.ids[0] if event.ids else 0
+        return self.round_marker + codec.build(RecordType.LOST_SAMPLES, "Q", loss.samples, id=id_)
 
-    def tail(self, data_size: int, loss: Loss, aux_offsets: Sequence[int] = ()) -> tuple[bytes, list[int]]:
-        """All that comes after the records, and the numbers of the features in it."""
-        pack, metadata = self._packer.pack, self._metadata
-        features = {
-            number: data for number, data in write_features(metadata).items() if number not in _STORAGE_FEATURES
-        }
-        features[Feature.EVENT_DESC] = pack("II", len(self._events), self._attr_size) + b"".join(
-            attr + pack("I", len(event.ids)) + self._packer.string(event.name) + ids
-            for event, attr, ids in zip(self._events, self._attrs, self._ids, strict=True)
-        )
-        if any(SampleType.BRANCH_STACK in event.attr.sample_type for event in self._events):
-            features[Feature.BRANCH_STACK] = b""
-        if aux_offsets:
-            entries = (pack("QQ", self.data_offset + offset, 48) for offset in aux_offsets)
-            features[Feature.AUXTRACE] = pack("Q", len(aux_offsets)) + b"".join(entries)
-        default_clock = metadata.clock if metadata.clock and metadata.clock.clockid is None else None
-        features[Feature.PERFEV] = OwnSection(loss, default_clock, metadata.truncated).to_bytes()
+    def tail(
+        self, data_size: int, loss: Loss, aux_offsets: Sequence[int] = (), parts: Mapping[str, bytes] | None = None
+    ) -> tuple[bytes, list[int]]:
+        """Give all that comes after the records, and the numbers of the features in it.
 
-        numbers = sorted(features)
-        table, offset = [], self.data_offset + data_size + SECTION_SIZE * len(numbers)
+        :param aux_offsets: the offset of each AUXTRACE record, from the start of the records.
+        :param parts: tagged data to store; see ``Recording._with_parts``.
+        """
+        sections = self._sections(aux_offsets)
+        sections[Feature.VERSION] = self._version_section(loss, parts or {})
+        numbers = sorted(sections)
+        table = []
+        offset = self.data_offset + data_size + SECTION_SIZE * len(numbers)
         for number in numbers:
-            table.append(pack("QQ", offset, len(features[number])))
-            offset += len(features[number])
-        return b"".join([*table, *(features[number] for number in numbers)]), numbers
+            table.append(self._packer.pack("QQ", offset, len(sections[number])))
+            offset += len(sections[number])
+        return b"".join([*table, *(sections[number] for number in numbers)]), numbers
+
+    def _sections(self, aux_offsets: Sequence[int]) -> dict[int, bytes]:
+        pack = self._packer.pack
+        sections = write_features(self._metadata)
+        for number in _STORAGE_FEATURES:
+            sections.pop(number, None)
+        if own_data.is_version_1(sections.get(own_data.VERSION_1_FEATURE, b"")):
+            del sections[own_data.VERSION_1_FEATURE]
+
+        descriptions = [pack("II", len(self._events), self._attr_size)]
+        for event, attr, ids in zip(self._events, self._attrs, self._ids, strict=True):
+            descriptions += [attr, pack("I", len(event.ids)), self._packer.string(event.name), ids]
+        sections[Feature.EVENT_DESC] = b"".join(descriptions)
+
+        # With this feature, `perf report` shows branches and not samples. LBR call stacks come in the same field of
+        # a sample, but are to be shown as call chains.
+        with_branches = [event.attr for event in self._events if SampleType.BRANCH_STACK in event.attr.sample_type]
+        if any(BranchSampleType.CALL_STACK not in attr.branch_sample_type for attr in with_branches):
+            sections[Feature.BRANCH_STACK] = b""
+        elif with_branches:
+            sections.pop(Feature.BRANCH_STACK, None)
+
+        # perf queues all the AUX data from this index before it starts, so that it can decode in time order.
+        if aux_offsets:
+            entries = [pack("QQ", self.data_offset + offset, _AUXTRACE_RECORD_SIZE) for offset in aux_offsets]
+            sections[Feature.AUXTRACE] = pack("Q", len(entries)) + b"".join(entries)
+        return sections
+
+    def _version_section(self, loss: Loss, parts: Mapping[str, bytes]) -> bytes:
+        metadata = self._metadata
+        default_clock = metadata.clock if metadata.clock and metadata.clock.clockid is None else None
+        own = own_data.OwnData(loss, default_clock, metadata.truncated, parts)
+        return self._packer.string(metadata.perf_version or "") + own_data.to_bytes(own)

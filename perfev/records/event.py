@@ -1,4 +1,4 @@
-"""What a recording knows about its events, and about what it lacks."""
+"""The events of a recording, and the count of what it lost."""
 
 from dataclasses import dataclass
 
@@ -9,25 +9,34 @@ from perfev.records.trace_format import TraceFormat
 
 @dataclass(frozen=True, repr=False)
 class RecordedEvent:
-    """One attr of a recording. An event that was opened on several PMUs has an entry for each, under one name."""
+    """One event of a recording, with the attr that it was opened with.
+
+    An event that was opened on several PMUs, as on a hybrid CPU, has an entry for each, all with the same name.
+
+    >>> [event.name for event in recording.events]
+    ['minor-faults']
+    """
 
     name: str
     attr: Attr
     ids: tuple[int, ...] = ()
     """The kernel's id of each descriptor, as in the ``id`` column."""
     trace_format: TraceFormat | None = None
+    """The layout of a tracepoint's payload, if this is one and the recording has its format."""
 
     @property
     def attrs(self) -> tuple[Attr]:
+        """The attr as a tuple, so that this can stand wherever an :class:`Event` can."""
         return (self.attr,)
 
     @property
     def user_only(self) -> bool:
+        """Whether it sampled user code and left out the kernel."""
         return self.attr.exclude_kernel and not self.attr.exclude_user
 
     @property
     def is_dummy(self) -> bool:
-        """Whether it is there only to carry sideband records."""
+        """Whether it takes no samples, and was opened only for sideband records such as ``Mmap2``."""
         return is_software(self.attr, Software.DUMMY)
 
     def __repr__(self) -> str:
@@ -36,7 +45,7 @@ class RecordedEvent:
 
 @dataclass(frozen=True)
 class Loss:
-    """What did not reach a recording."""
+    """How much did not reach a recording. :class:`Recording` explains each count."""
 
     samples: int = 0
     sideband: int = 0

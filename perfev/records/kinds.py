@@ -1,4 +1,8 @@
-"""The records other than samples: ``PERF_RECORD_MMAP2`` is ``Mmap2``, with the kernel's field names."""
+"""A class for each kind of record other than a sample.
+
+The names are the kernel's, so the man page of perf_event_open applies: ``PERF_RECORD_MMAP2`` is ``Mmap2``, and has
+the same fields.
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -11,9 +15,11 @@ from perfev.abi.enums import AuxFlag, CpuMode, RecordType
 from perfev.abi.reading import Reading
 
 MISC_CPUMODE = 7
-MISC_BIT_13 = 1 << 13  # MMAP_DATA, COMM_EXEC or SWITCH_OUT, by the type of the record
+# The kernel gives these bits of a header's `misc` a different meaning in each type of record.
+MISC_BIT_13 = 1 << 13  # MMAP_DATA, COMM_EXEC or SWITCH_OUT
 MISC_BIT_14 = 1 << 14  # MMAP_BUILD_ID or SWITCH_OUT_PREEMPT
 
+_LONGEST_BUILD_ID = 20
 _C = TypeVar("_C", bound=type)
 _HEX_FIELDS = {"addr", "pgoff", "cookie", "offset", "aux_offset", "reference"}
 
@@ -24,7 +30,10 @@ def _record(cls: _C) -> _C:
 
 
 class SampleId(NamedTuple):
-    """The trailer that ``sample_id_all`` puts on a record. What ``sample_type`` does not select is None."""
+    """The fields that the kernel appends to a record if its event has ``sample_id_all``.
+
+    They say who caused the record, and when. A field that the event's ``sample_type`` does not select is None.
+    """
 
     pid: int | None = None
     tid: int | None = None
@@ -36,7 +45,14 @@ class SampleId(NamedTuple):
 
 @dataclass(frozen=True, slots=True, repr=False, kw_only=True)
 class Record:
-    """What every record but a sample has. ``time`` is 0 for what a tool made up to describe the starting state."""
+    """The base class of every record but a sample.
+
+    The kernel reports only changes, so a recorder makes up records for the threads and mappings that were there
+    when it began. Those have the ``time`` 0.
+
+    >>> for record in recording.records(perfev.records.Record):
+    ...     print(record.time, record.type.name)
+    """
 
     type: ClassVar[RecordType]
     misc: int = 0
@@ -46,6 +62,7 @@ class Record:
 
     @property
     def cpumode(self) -> CpuMode:
+        """Whether the record is about user code, the kernel or a guest."""
         return CpuMode(self.misc & MISC_CPUMODE)
 
     def __repr__(self) -> str:
@@ -57,17 +74,19 @@ class Record:
 
 def _field_text(name: str, value: object) -> str:
     if isinstance(value, bytes):
-        return value.hex() if len(value) <= 20 else f"<{size_text(len(value))}>"
+        return value.hex() if len(value) <= _LONGEST_BUILD_ID else f"<{size_text(len(value))}>"
     if isinstance(value, int) and name in _HEX_FIELDS:
         return hex(value)
     if isinstance(value, int) and name == "len":
         return size_text(value)
-    return f"<{len(value)} addresses>" if name == "ips" and isinstance(value, tuple) else shortened(repr(value))
+    if isinstance(value, tuple) and name == "ips":
+        return f"<{len(value)} addresses>"
+    return shortened(repr(value))
 
 
 @_record
 class Mmap(Record):
-    """A new mapping. The kernel's own have ``pid`` -1."""
+    """A task mapped ``len`` bytes at ``addr``, from byte ``pgoff`` of a file. The kernel's own code has ``pid`` -1."""
 
     type: ClassVar[RecordType] = RecordType.MMAP
     pid: int
@@ -79,12 +98,13 @@ class Mmap(Record):
 
     @property
     def executable(self) -> bool:
+        """Whether the mapping holds code."""
         return not self.misc & MISC_BIT_13
 
 
 @_record
 class Mmap2(Mmap):
-    """A new mapping, with its protection and either the file's build id or its device and inode."""
+    """A task mapped memory. This adds the protection, and either the file's build id or its device and inode."""
 
     type: ClassVar[RecordType] = RecordType.MMAP2
     prot: int
@@ -98,7 +118,11 @@ class Mmap2(Mmap):
 
 @_record
 class Lost(Record):
-    """Records that did not fit in the ring. ``id`` is only that of the next event to write."""
+    """The ring was full, so the kernel dropped ``lost`` records.
+
+    They may have been of any kind, and of any event that shares the ring. ``id`` is only that of the first event
+    that found room again.
+    """
 
     type: ClassVar[RecordType] = RecordType.LOST
     id: int
@@ -107,7 +131,7 @@ class Lost(Record):
 
 @_record
 class Comm(Record):
-    """A thread's new name."""
+    """A thread got a new name."""
 
     type: ClassVar[RecordType] = RecordType.COMM
     pid: int
@@ -116,12 +140,14 @@ class Comm(Record):
 
     @property
     def exec(self) -> bool:
-        """Whether an ``exec`` caused it."""
+        """Whether the name changed because the process began to run another program."""
         return bool(self.misc & MISC_BIT_13)
 
 
 @_record
 class _TaskChange(Record):
+    """The fields that ``Fork`` and ``Exit`` share."""
+
     pid: int
     ppid: int
     tid: int
@@ -130,20 +156,22 @@ class _TaskChange(Record):
 
 @_record
 class Fork(_TaskChange):
-    """A new thread, or if ``pid`` differs from ``ppid`` a new process."""
+    """A thread was created. It is the first of a new process if ``pid`` differs from ``ppid``."""
 
     type: ClassVar[RecordType] = RecordType.FORK
 
 
 @_record
 class Exit(_TaskChange):
-    """The end of a thread."""
+    """A thread ended."""
 
     type: ClassVar[RecordType] = RecordType.EXIT
 
 
 @_record
 class _ThrottleChange(Record):
+    """The fields that ``Throttle`` and ``Unthrottle`` share."""
+
     id: int
     stream_id: int
 
@@ -164,7 +192,7 @@ class Unthrottle(_ThrottleChange):
 
 @_record
 class Read(Record):
-    """The count of an inheriting task that has ended, under ``inherit_stat``."""
+    """A task that inherited an event has ended, and this was its count. It needs ``inherit_stat`` in the attr."""
 
     type: ClassVar[RecordType] = RecordType.READ
     pid: int
@@ -174,7 +202,7 @@ class Read(Record):
 
 @_record
 class Aux(Record):
-    """New data in the AUX area."""
+    """The PMU wrote ``aux_size`` more bytes to its AUX area. ``Recording.aux_chunks`` gives the bytes."""
 
     type: ClassVar[RecordType] = RecordType.AUX
     aux_offset: int
@@ -184,7 +212,7 @@ class Aux(Record):
 
 @_record
 class ItraceStart(Record):
-    """The task in which an instruction trace begins."""
+    """An instruction trace begins, in this task."""
 
     type: ClassVar[RecordType] = RecordType.ITRACE_START
     pid: int
@@ -193,7 +221,7 @@ class ItraceStart(Record):
 
 @_record
 class LostSamples(Record):
-    """Samples that the hardware dropped."""
+    """Samples were dropped before they reached the ring, as when the hardware could not tell whose they were."""
 
     type: ClassVar[RecordType] = RecordType.LOST_SAMPLES
     lost: int
@@ -212,7 +240,7 @@ class Switch(Record):
 
 @_record
 class SwitchCpuWide(Switch):
-    """A switch as a CPU-wide event sees it, with the task that comes next (if ``out``) or came before."""
+    """A switch as a CPU-wide event sees it. It also names the next task if ``out``, or else the previous one."""
 
     type: ClassVar[RecordType] = RecordType.SWITCH_CPU_WIDE
     next_prev_pid: int
@@ -231,7 +259,7 @@ class Namespaces(Record):
 
 @_record
 class Ksymbol(Record):
-    """A kernel symbol that comes, or with bit 0 of ``flags`` goes, at run time."""
+    """The kernel added a symbol at run time, as for a BPF program. If bit 0 of ``flags`` is set, it removed one."""
 
     type: ClassVar[RecordType] = RecordType.KSYMBOL
     addr: int
@@ -263,7 +291,7 @@ class Cgroup(Record):
 
 @_record
 class TextPoke(Record):
-    """A change to the kernel's code."""
+    """The kernel changed its own code at ``addr``."""
 
     type: ClassVar[RecordType] = RecordType.TEXT_POKE
     addr: int
@@ -273,7 +301,7 @@ class TextPoke(Record):
 
 @_record
 class AuxOutputHwId(Record):
-    """The number by which the hardware names an event in AUX data."""
+    """The hardware will use the number ``hw_id`` for this record's event in the AUX data that it writes."""
 
     type: ClassVar[RecordType] = RecordType.AUX_OUTPUT_HW_ID
     hw_id: int
@@ -290,7 +318,10 @@ class CallchainDeferred(Record):
 
 @_record
 class AuxTrace(Record):
-    """Bytes from AUX area number ``idx``, which start ``offset`` bytes into its stream. Up to 7 zeros pad them."""
+    """Bytes that the recorder copied from AUX area number ``idx``.
+
+    They start ``offset`` bytes into all that the PMU has written there, and up to 7 zeros pad them.
+    """
 
     type: ClassVar[RecordType] = RecordType.AUXTRACE
     offset: int

@@ -11,7 +11,7 @@ from perfev.tables.printing import Tabular, TextTable
 
 
 class BuildId(NamedTuple):
-    """The identity of a file that was mapped. The kernel is "[kernel.kallsyms]"."""
+    """The build id of a file that was mapped. The kernel has the filename "[kernel.kallsyms]"."""
 
     filename: str
     build_id: bytes
@@ -20,7 +20,10 @@ class BuildId(NamedTuple):
 
 
 class ClockReference(NamedTuple):
-    """One moment on two clocks, in nanoseconds. ``clockid`` is None for the kernel's default sample clock."""
+    """One moment in nanoseconds, both on the wall clock and on the clock of the samples.
+
+    ``clockid`` names the clock of the samples. It is None for the kernel's default one, which has no number.
+    """
 
     clockid: int | None
     wall_time: int
@@ -28,6 +31,8 @@ class ClockReference(NamedTuple):
 
 
 class CpuPlace(NamedTuple):
+    """The numbers of the core, package and die that a CPU is part of."""
+
     core: int
     package: int
     die: int | None = None
@@ -43,6 +48,8 @@ class Topology(NamedTuple):
 
 
 class NumaNode(NamedTuple):
+    """A NUMA node, with its memory in bytes and its CPUs."""
+
     node: int
     total_memory: int
     free_memory: int
@@ -58,7 +65,7 @@ class MemoryTopology(NamedTuple):
 
 
 class EventGroup(NamedTuple):
-    """``size`` of ``recording.events``, from number ``leader`` on."""
+    """Events that were scheduled together. They are ``recording.events[leader : leader + size]``."""
 
     name: str
     leader: int
@@ -67,7 +74,11 @@ class EventGroup(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Metadata(Tabular):
-    """What a recording says about itself. What it does not say is None or empty."""
+    """Where and how a recording was made. A field is None or empty if the recording does not say.
+
+    >>> perfev.load("perf.data").metadata.arch
+    'x86_64'
+    """
 
     hostname: str | None = None
     kernel_release: str | None = None
@@ -78,7 +89,7 @@ class Metadata(Tabular):
     cpus_available: int | None = None
     cpus_online: int | None = None
     total_memory: int | None = None
-    """In bytes."""
+    """The size of the machine's memory, in bytes."""
     command_line: tuple[str, ...] = ()
     topology: Topology | None = None
     numa_nodes: tuple[NumaNode, ...] = ()
@@ -87,10 +98,12 @@ class Metadata(Tabular):
     event_names: tuple[str, ...] = ()
     groups: tuple[EventGroup, ...] = ()
     pmu_types: Mapping[str, int] = field(default_factory=dict)
+    """For each PMU, the ``type`` that an attr gives to select it."""
     pmu_caps: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     pmu_cpus: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The CPUs of each core PMU of a hybrid machine."""
     clock: ClockReference | None = None
+    """What :meth:`Recording.wall_time` needs to turn sample times into dates."""
     tracing_data: bytes | None = None
     """The tracepoint formats as perf stores them. Each event has its own as ``trace_format``."""
     features: Mapping[int, bytes] = field(default_factory=dict)

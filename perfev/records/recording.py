@@ -1,9 +1,11 @@
 """Everything that was recorded, live or from a file."""
 
+from __future__ import annotations
+
 import copy
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 
@@ -11,40 +13,49 @@ from perfev._util.lazy import cached_property
 from perfev._util.text import did_you_mean
 from perfev.abi.enums import RecordType, SampleType
 from perfev.errors import EventError, StateError
-from perfev.records import kinds
 from perfev.records.aux import AuxChunk, pair_aux
-from perfev.records.decoder import Decoder, events_of, offsets_of
+from perfev.records.decoder import Decoder
 from perfev.records.event import Loss, RecordedEvent
-from perfev.records.fields import COLUMNS, fixed_period
+from perfev.records.fields import COLUMNS, HEADER_COLUMNS, SCALAR_TYPES, columns_of, fixed_period
 from perfev.records.index import Index, index_of
-from perfev.records.kinds import Record
 from perfev.records.metadata import Metadata
+from perfev.records.places import events_of, offsets_of
 from perfev.records.sample import Sample
+from perfev.records.sample_columns import SampleColumns
 from perfev.records.samples import Samples
-from perfev.records.trace_columns import trace_columns
-from perfev.tables.arrays import Array, Column, Labels, Selection, as_selection
+from perfev.records.store import joined as joined
+from perfev.tables.arrays import Array, Column, Labels, Selection, as_selection, running_total
 from perfev.tables.columns import Columns
+from perfev.tables.lazy import LazyColumns
 from perfev.tables.printing import Tabular, TextTable
 
+if TYPE_CHECKING:
+    from perfev.records.kinds import Record
+
 _R = TypeVar("_R")
-# Each of these is a word, or half of one, of its own in a sample. A new time would also need a new order.
-_REWRITABLE = {name for name, spec in COLUMNS.items() if not spec.ragged} - {
-    *("time", "id", "weight", "weight2", "weight3", "regs_user_abi", "regs_intr_abi")
-}
+# A new time would need a new order, and a new id a new layout. The weights share one word, and a register ABI says
+# whether registers follow. Any other scalar can be written over without disturbing the rest of its sample.
+_NOT_REWRITABLE = {"time", "id", "weight", "weight2", "weight3", "regs_user_abi", "regs_intr_abi"}
+_REWRITABLE = SCALAR_TYPES.keys() - HEADER_COLUMNS.keys() - _NOT_REWRITABLE
 _SHOWN_EVENTS = 20
-BY_BPF_FILTER = 1 << 15  # in the misc of a LOST_SAMPLES record: `perf record --filter` dropped them on purpose
-
-
-def _types_of(kind: type) -> set[int]:
-    """The record types that give an instance of that class."""
-    classes = (cls for cls in vars(kinds).values() if isinstance(cls, type) and issubclass(cls, kind))
-    return {cls.type for cls in classes if isinstance(getattr(cls, "type", None), RecordType)}  # type: ignore[attr-defined]
+# This bit in the `misc` of a LOST_SAMPLES record means that `perf record --filter` dropped the samples on purpose.
+BY_BPF_FILTER = 1 << 15
+_MISC_AT = 4
+_LOST_SAMPLES_COUNT_AT = 8
 
 
 class Recording(Tabular):
-    """Samples and sideband records, from a :class:`Sampler` or from :func:`load`. It pickles."""
+    """The samples and the other records from a :class:`Sampler` or from :func:`load`.
+
+    It holds its own copy of the records, so it does not depend on the sampler or the file. It can be pickled.
+
+    >>> recording = perfev.load("perf.data")
+    >>> len(recording.samples), recording.lost
+    (8192, 0)
+    """
 
     _is_later_batch = False
+    """Whether earlier batches had records, such as mappings, that are needed to explain this one's samples."""
 
     def __init__(
         self,
@@ -54,44 +65,53 @@ class Recording(Tabular):
         loss: Loss,
         *,
         only: Collection[str] | None = None,
-        times: Array | None = None,
+        parts: Mapping[str, bytes] | None = None,
     ) -> None:
         self._decoder = decoder
         self._index = index
         self._loss = loss
+        self._parts: Mapping[str, bytes] = dict(parts or {})
+        """Data that perf.data has no place for, by tag. See :meth:`_with_parts`."""
+        self._rewritten: Mapping[str, Array] = {}
+        """The sampled fields that ``with_columns`` has replaced. The decoder's bytes still have the old values."""
         self.metadata: Metadata = metadata
-        self.samples: Samples = Samples(decoder.columns(index.sample_places, only, times), decoder.events, metadata)
+        self.samples: Samples = Samples(_sample_columns(decoder, index.sample_places, only), decoder.events, metadata)
 
     @property
     def events(self) -> tuple[RecordedEvent, ...]:
-        """What the ``event`` column indexes."""
+        """The events that were recorded. The ``event`` column holds positions in this tuple."""
         return self._decoder.events
 
     @property
     def lost(self) -> int:
-        """Samples that did not fit in a ring or in ``max_bytes``."""
+        """The number of samples that did not fit in a ring or in ``max_bytes``."""
         return self._loss.samples
 
     @property
     def lost_exact(self) -> bool:
-        """False without ``PERF_FORMAT_LOST``: ``lost`` may then miss the last losses, and includes sideband."""
+        """Whether ``lost`` is exact, which needs ``PERF_FORMAT_LOST`` from Linux 6.0.
+
+        Without that, the kernel reports a loss only when the ring has room again, and does not say what kind of
+        records it dropped. So ``lost`` may then miss the last losses, and includes sideband records.
+        """
         return self._loss.exact
 
     @property
     def lost_sideband(self) -> int:
-        """Other records that did not fit. Samples after such a loss may get the wrong name or mapping."""
+        """The number of other records that did not fit. Samples after such a loss may get the wrong name or mapping."""
         return self._loss.sideband
 
     @property
     def lost_aux_bytes(self) -> int:
-        """AUX data that did not fit in ``max_bytes``. What did not fit in the area shows as ``AuxFlag.TRUNCATED``."""
+        """The bytes of AUX data that did not fit in ``max_bytes``. A full AUX area shows as ``AuxFlag.TRUNCATED``."""
         return self._loss.aux_bytes
 
     @cached_property
     def lost_samples(self) -> int:
-        """Samples that the hardware dropped."""
+        """The number of samples that the hardware dropped before they reached a ring."""
         places = self._index.other_places[self._other_types == RecordType.LOST_SAMPLES]
-        return self._decoder.total(places[self._decoder.peek(offsets_of(places) + 4, "u2") & BY_BPF_FILTER == 0], 8)
+        misc = self._decoder.peek(offsets_of(places) + _MISC_AT, "u2")
+        return self._decoder.total(places[misc & BY_BPF_FILTER == 0], _LOST_SAMPLES_COUNT_AT)
 
     @property
     def throttled(self) -> int:
@@ -103,98 +123,168 @@ class Recording(Tabular):
     @overload
     def records(self, *wanted: type[_R]) -> Iterator[_R]: ...
     def records(self, *wanted: type) -> Iterator[Any]:
-        """Typed records in time order: all of them, or only those of the given classes."""
+        """Iterate over the records as objects, in time order.
+
+        :param wanted: classes from :mod:`perfev.records`. With none, it gives every record, samples included.
+
+        >>> files = {mapping.filename for mapping in recording.records(perfev.records.Mmap)}
+        """
+        from perfev.records.kinds import Record, Unknown
+        from perfev.records.parsing import types_of
+
         wanted = wanted or (Sample, Record)
+        keep = np.zeros(len(self._other_types), bool)
         for kind in wanted:
             if not (isinstance(kind, type) and issubclass(kind, Sample | Record)):
                 raise TypeError(f"records() takes classes from perfev.records, not {kind!r}")
-        keep = np.isin(self._other_types, [number for kind in wanted for number in _types_of(kind)])
-        if any(issubclass(kinds.Unknown, kind) for kind in wanted):
-            keep |= ~np.isin(self._other_types, list(_types_of(Record)))
+            keep |= np.isin(self._other_types, list(types_of(kind)))
+            if issubclass(Unknown, kind):
+                keep |= ~np.isin(self._other_types, list(types_of(Record)))
         others = self._decoder.parse(self._index.other_places[keep])
-        return self._interleaved(others, self._index.other_ranks[keep]) if Sample in wanted else others
+        if Sample in wanted:
+            return self._among_samples(others, self._index.other_ranks[keep])
+        return others
 
-    def _interleaved(self, others: Iterator[Record], ranks: Array) -> Iterator[Record | Sample]:
-        samples, given = iter(self.samples), 0
+    def _among_samples(self, others: Iterator[Record], ranks: Array) -> Iterator[Record | Sample]:
+        samples = iter(self.samples)
+        samples_given = 0
         for record, rank in zip(others, ranks.tolist(), strict=True):
-            yield from itertools.islice(samples, rank - given)
-            given = rank
+            yield from itertools.islice(samples, rank - samples_given)
+            samples_given = rank
             yield record
         yield from samples
 
-    def select(self, rows: Selection) -> "Recording":
-        """A recording with only those samples, still in time order, and with every other record."""
+    def select(self, rows: Selection) -> Recording:
+        """Give a recording with only some of the samples, still in time order, and with all the other records.
+
+        :param rows: a mask, indices or a slice of ``samples``.
+
+        >>> perfev.save(recording.select(recording.samples["tid"] == 4242), "one-thread.data")
+        """
         keep = np.zeros(len(self.samples), bool)
         keep[as_selection(rows)] = True
-        kept_before = np.concatenate([[0], np.cumsum(keep)]).astype(np.int64)
-        part, index = copy.copy(self), self._index
-        part._index = Index(index.sample_places[keep], index.other_places, kept_before[index.other_ranks])
+        index = self._index
+        part = copy.copy(self)
+        part._index = Index(index.sample_places[keep], index.other_places, running_total(keep)[index.other_ranks])
+        part._rewritten = {name: values[keep] for name, values in self._rewritten.items()}
         part.samples = self.samples[keep]
         return part
 
-    def with_columns(self, *, valid: Mapping[str, Array] | None = None, **columns: Column) -> "Recording":
-        """A recording whose samples have those columns added or replaced.
+    def with_columns(self, *, valid: Mapping[str, Array] | None = None, **columns: Column) -> Recording:
+        """Give a recording whose samples have some columns added or replaced.
 
         :func:`save` writes the new values of fields that were sampled, such as ``pid``. It cannot store a column
         that the events do not have.
+
+        :param valid: for each new column that has gaps, a mask of the rows that have a value.
+        :param columns: the new columns, by name.
+
+        >>> anonymous = recording.with_columns(addr=np.zeros(len(recording.samples), np.uint64))
         """
-        attrs = [event.attr for event in self.events if not event.is_dummy]
-        is_period_implied = any(fixed_period(attr) and SampleType.PERIOD not in attr.sample_type for attr in attrs)
-        rewritable = _REWRITABLE - {"period"} if is_period_implied else _REWRITABLE
-        if fixed := [name for name in columns if name in COLUMNS and name not in rewritable and name in self.samples]:
-            raise EventError(f"a recording's {fixed[0]!r} cannot be replaced; use recording.samples.with_columns()")
+        for name in columns:
+            if name in COLUMNS and name in self.samples and not self._can_rewrite(name):
+                raise EventError(f"a recording's {name!r} cannot be replaced; use recording.samples.with_columns()")
         changed = copy.copy(self)
         changed.samples = self.samples.with_columns(valid=valid, **columns)
-        if rewritten := {name: changed.samples[name] for name in columns if name in _REWRITABLE}:
-            changed._decoder = self._decoder.patched(self._index.sample_places, rewritten)
+        rewritten = {name: changed.samples[name] for name in columns if name in _REWRITABLE}
+        changed._rewritten = {**self._rewritten, **rewritten}
+        return changed
+
+    def _can_rewrite(self, name: str) -> bool:
+        if name != "period":
+            return name in _REWRITABLE
+        # A fixed period can be in the attr alone, and then the samples have no field to hold a new one.
+        attrs = [event.attr for event in self.events if not event.is_dummy]
+        return not any(fixed_period(attr) and SampleType.PERIOD not in attr.sample_type for attr in attrs)
+
+    def _with_parts(self, parts: Mapping[str, bytes]) -> Recording:
+        """Give a recording with some tagged parts added or replaced.
+
+        A part is any bytes that should stay with the recording, such as the names of JIT code. ``save`` stores all
+        of them, and ``load``, ``select`` and each batch of ``stream`` have all of them in ``_parts``. A part must not
+        refer to a sample by its row or offset, since ``select`` and ``perf inject`` change those.
+        """
+        changed = copy.copy(self)
+        changed._parts = {**self._parts, **parts}
         return changed
 
     def trace(self, name: str) -> Columns:
-        """The samples of one tracepoint, with a typed column for each of its fields.
+        """Give the samples of one tracepoint, with a typed column for each of its fields.
 
         Where a field has the name of a sample column, such as ``pid``, that column becomes ``sample_pid``.
+
+        :param name: the name of the event or of its tracepoint.
+
+        >>> recording.trace("sched:sched_switch")["next_comm"]
         """
-        by_name: dict[str, list[int]] = {}
+        from perfev.records.trace_columns import trace_columns
+
+        numbers_by_name: dict[str, list[int]] = {}
         for number, event in enumerate(self.events):
             if event.trace_format:
                 for known in {event.name, event.trace_format.full_name}:
-                    by_name.setdefault("".join(known.lower().split()), []).append(number)
-        numbers = by_name.get("".join(name.lower().split()))
+                    numbers_by_name.setdefault(_normalized(known), []).append(number)
+        if not numbers_by_name:
+            raise EventError(f"this recording has no tracepoint {name!r}. It has no tracepoint whose format is known.")
+        numbers = numbers_by_name.get(_normalized(name))
         if not numbers:
-            hint = did_you_mean(name, by_name) if by_name else " It has no tracepoint whose format is known."
-            raise EventError(f"this recording has no tracepoint {name!r}.{hint}")
+            raise EventError(f"this recording has no tracepoint {name!r}.{did_you_mean(name, numbers_by_name)}")
         if "raw" not in self.samples:
             raise EventError(f"the fields of {name} are in the 'raw' column, which was not sampled or not loaded")
         trace_format = self.events[numbers[0]].trace_format
         assert trace_format
-        return trace_columns(
-            self.samples[np.isin(self.samples["event"], numbers)], trace_format, self.metadata.byteorder
-        )
+        samples = self.samples[np.isin(self.samples["event"], numbers)]
+        return trace_columns(samples, trace_format, self.metadata.byteorder)
 
     def cgroup_paths(self) -> Labels:
-        """The ``cgroup`` column as paths. An id that no ``Cgroup`` record explains gives "unknown"."""
-        paths = {record.id: record.path for record in self.records(kinds.Cgroup)}
+        """Give the ``cgroup`` column as paths. An id that no ``Cgroup`` record explains becomes "unknown".
+
+        >>> in_service = recording.samples[recording.cgroup_paths() == "/system.slice/nginx.service"]
+        """
+        from perfev.records.kinds import Cgroup
+
+        paths = {record.id: record.path for record in self.records(Cgroup)}
         ids, codes = np.unique(self.samples["cgroup"], return_inverse=True)
         return Labels(codes, [paths.get(id_, "unknown") for id_ in ids.tolist()])
 
     def aux_chunks(self) -> Iterator[AuxChunk]:
-        """Each ``Aux`` record with the bytes that it announces. ``records(AuxTrace)`` gives them as drained."""
-        return pair_aux(self.records(kinds.Aux), self.records(kinds.AuxTrace))
+        """Iterate over the ``Aux`` records, each with the bytes that it announces.
+
+        ``records(AuxTrace)`` gives the same bytes in the pieces in which they were copied from the AUX area.
+
+        >>> trace = b"".join(chunk.data for chunk in recording.aux_chunks() if chunk.record.cpu == 0)
+        """
+        from perfev.records.kinds import Aux, AuxTrace
+
+        return pair_aux(self.records(Aux), self.records(AuxTrace))
 
     def wall_time(self, times: Array | int | None = None) -> Any:
-        """Sample times, by default the ``time`` column, as ``datetime64[ns]`` in UTC."""
+        """Turn times on the samples' clock into ``datetime64[ns]`` in UTC.
+
+        :param times: one time or an array of them. The default is the ``time`` column.
+
+        >>> started = recording.wall_time()[0]
+        """
         clock = self.metadata.clock
         if clock is None:
             raise StateError("this recording does not relate its clock to wall time; `perf record -k monotonic` would")
-        elapsed = np.asarray(self.samples["time"] if times is None else times).astype(np.int64) - clock.sample_time
+        if times is None:
+            times = self.samples["time"]
+        elapsed = np.asarray(times).astype(np.int64) - clock.sample_time
         return np.datetime64(clock.wall_time, "ns") + elapsed.astype("timedelta64[ns]")
 
     def to_pandas(self) -> Any:
-        """The same as ``samples.to_pandas()``."""
+        """Give the samples as a ``pandas.DataFrame``, as ``samples.to_pandas()`` does.
+
+        >>> recording.to_pandas().groupby("tid").size()
+        """
         return self.samples.to_pandas()
 
     def to_arrow(self) -> Any:
-        """The same as ``samples.to_arrow()``."""
+        """Give the samples as a ``pyarrow.Table``, as ``samples.to_arrow()`` does.
+
+        >>> pyarrow.parquet.write_table(recording.to_arrow(), "samples.parquet")
+        """
         return self.samples.to_arrow()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
@@ -207,40 +297,66 @@ class Recording(Tabular):
     def _table(self) -> TextTable:
         counts = np.bincount(events_of(self._index.sample_places), minlength=len(self.events))
         shown = sorted(np.argsort(-counts, kind="stable")[:_SHOWN_EVENTS].tolist())
-        rows = [[self.events[n].name + " (user only)" * self.events[n].user_only, f"{counts[n]:,}"] for n in shown]
-        notes = {
-            "lost" if self.lost_exact else "or more lost": self.lost,
-            "sideband records lost": self.lost_sideband,
-            "dropped by hardware": self.lost_samples,
-            "times throttled": self.throttled,
-            "more events": len(self.events) - len(shown),
-        }
+        rows = []
+        for number in shown:
+            event = self.events[number]
+            name = f"{event.name} (user only)" if event.user_only else event.name
+            rows.append([name, f"{counts[number]:,}"])
+
         facts = [f"{len(self.samples):,} samples", f"{len(self._index.other_places):,} other records"]
-        facts += [f"{number:,} {what}" for what, number in notes.items() if number] + [
-            "truncated"
-        ] * self.metadata.truncated
+        notes = [
+            (self.lost, "lost" if self.lost_exact else "or more lost"),
+            (self.lost_sideband, "sideband records lost"),
+            (self.lost_samples, "dropped by hardware"),
+            (self.throttled, "times throttled"),
+            (len(self.events) - len(shown), "more events"),
+        ]
+        facts += [f"{count:,} {what}" for count, what in notes if count]
+        if self.metadata.truncated:
+            facts.append("truncated")
         footer = f"columns: {', '.join(self.samples.columns)}"
         return TextTable(f"Recording: {', '.join(facts)}", ["event", "samples"], rows, "<>", footer)
 
 
+def _sample_columns(decoder: Decoder, places: Array, only: Collection[str] | None) -> dict[str, Column | LazyColumns]:
+    sampled = set().union(*(columns_of(event.attr) for event in decoder.events))
+    if only is not None:
+        sampled.intersection_update(only)
+    names = [*HEADER_COLUMNS, *(name for name in COLUMNS if name in sampled)]
+    lazy = SampleColumns(decoder, places, len(places))
+    columns: dict[str, Column | LazyColumns] = dict.fromkeys(names, lazy)
+    if only is not None:
+        # Columns that were asked for by name will be used, and one pass over the bytes decodes them all.
+        lazy.prepare([name for name in names if name in only and name in SCALAR_TYPES])
+    return columns
+
+
+def _normalized(event_name: str) -> str:
+    return "".join(event_name.lower().split())
+
+
 def samples_of(data: Recording | Samples, taker: str) -> Samples:
-    """The samples of an argument that may be either; ``taker`` names the caller in the error."""
+    """Give the samples of an argument that may be a Recording or Samples. An error names the function ``taker``."""
     samples = data.samples if isinstance(data, Recording) else data
     if not isinstance(samples, Samples):
         raise TypeError(f"{taker} takes a Recording or Samples, not {type(data).__name__}")
     return samples
 
 
-def joined(pieces: Sequence[Any]) -> Array:
-    """Buffers end to end as one array of bytes, with no copy if there is only one."""
-    arrays = [np.frombuffer(piece, np.uint8) for piece in pieces if len(piece)]
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays or [np.empty(0, np.uint8)])
-
-
 def decode_recording(
-    pieces: Sequence[Any], events: tuple[RecordedEvent, ...], metadata: Metadata, loss: Loss | None = None
+    pieces: Sequence[Any],
+    events: tuple[RecordedEvent, ...],
+    metadata: Metadata,
+    loss: Loss | None = None,
+    parts: Mapping[str, bytes] | None = None,
 ) -> Recording:
-    """Buffers of whole records as a Recording. With no ``loss`` given, it is what their LOST records say."""
+    """Make a Recording from buffers of whole records. It may keep the buffers, so they must not change afterwards.
+
+    :param loss: what was lost. The default is what the LOST records among them say.
+    :param parts: tagged data to keep with the recording; see ``Recording._with_parts``.
+    """
     decoder = Decoder(joined(pieces), events, metadata.byteorder)
-    index, times, _ = index_of(decoder)
-    return Recording(decoder, index, metadata, loss or Loss(decoder.announced_lost(index.other_places)), times=times)
+    index, _, _ = index_of(decoder)
+    if loss is None:
+        loss = Loss(decoder.announced_lost(index.other_places))
+    return Recording(decoder, index, metadata, loss, parts=parts)

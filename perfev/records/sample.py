@@ -1,34 +1,53 @@
 """One sample as an object."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsIndex
+import operator
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, SupportsIndex
 
 from perfev._native import OBJECTS
 from perfev._util.text import did_you_mean
 from perfev.abi.enums import BranchType, CpuMode, ReadFormat, RecordType
 from perfev.abi.reading import Reading
 from perfev.abi.registers import register_names
+from perfev.records.event import RecordedEvent
 from perfev.records.fields import COLUMNS
+from perfev.records.metadata import Metadata
 from perfev.records.trace_format import TraceValue
 
 if TYPE_CHECKING:
-    from perfev.records.samples import Samples
+
+    class _Table(Protocol):
+        """What a Sample needs of the Samples that it is a row of."""
+
+        events: tuple[RecordedEvent, ...]
+        metadata: Metadata
+        columns: tuple[str, ...]
+
+        def __contains__(self, name: object) -> bool: ...
+        def __getitem__(self, rows: slice) -> "_Table": ...
+        def _check_has(self, name: str) -> None: ...
+        def _value(self, name: str, row: int) -> Any: ...
+        def _cell_text(self, name: str, row: int) -> str: ...
 
     class _Row:
-        _samples: Samples
+        _samples: _Table
         _index: int
 else:
     _Row = OBJECTS["Row"]
 
-# The columns that C reads for a Sample, in the order of their slots.
+# C reads these columns for a Sample, and knows each by its position here, which row.h calls its slot.
 SLOTS = ("event", "exact_ip", *(name for name, spec in COLUMNS.items() if not spec.ragged))
 
 
 def _cell(name: str) -> Any:
-    return OBJECTS["Cell"](SLOTS.index(name))
+    return OBJECTS["Cell"](_Row, SLOTS.index(name))
 
 
 class Branch(NamedTuple):
-    """One entry of a branch stack. The newest comes first."""
+    """One taken branch in a sample's branch stack, which has the newest first.
+
+    >>> newest = sample.branch_stack[0]
+    >>> hex(newest.from_ip), hex(newest.to_ip), newest.mispred
+    """
 
     from_ip: int
     to_ip: int
@@ -45,17 +64,31 @@ class Branch(NamedTuple):
     counters: int | None = None
 
     def __repr__(self) -> str:
-        notes = [f"{self.cycles} cycles"] * bool(self.cycles) + ["mispredicted"] * self.mispred
-        notes += [BranchType(self.type).name.lower()] * bool(self.type)
-        return f"<Branch {', '.join([f'{self.from_ip:#x} -> {self.to_ip:#x}', *notes])}>"
+        facts = [f"{self.from_ip:#x} -> {self.to_ip:#x}"]
+        if self.cycles:
+            facts.append(f"{self.cycles} cycles")
+        if self.mispred:
+            facts.append("mispredicted")
+        if self.type:
+            facts.append(BranchType(self.type).name.lower())
+        return f"<Branch {', '.join(facts)}>"
 
 
 class Registers(tuple[int, ...]):
-    """Register values in the kernel's order, and by name: ``regs["sp"]`` or ``regs.sp``."""
+    """A tuple of register values in the kernel's order, which can also be read by name.
+
+    >>> sample.regs_user.sp == sample.regs_user["sp"]
+    True
+    """
 
     names: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, int]:
+        """Give the value of each register by its name.
+
+        >>> sample.regs_user.to_dict().keys()
+        dict_keys(['sp', 'ip'])
+        """
         return dict(zip(self.names, self, strict=False))
 
     def __getitem__(self, key: str | SupportsIndex | slice) -> Any:
@@ -74,8 +107,11 @@ class Registers(tuple[int, ...]):
 class Sample(_Row):
     """A row of :class:`Samples`, with an attribute for each column. A field that was not sampled is None.
 
-    It is a view: it copies nothing, and keeps the columns alive. ``sample[name]`` gives any column's value,
-    those that were added later included.
+    It is a view: it copies nothing, and keeps its table alive. ``sample[name]`` gives the value of any column,
+    including those that were added later.
+
+    >>> for sample in recording.samples:
+    ...     print(sample.tid, hex(sample.ip))
     """
 
     __slots__ = ()
@@ -107,10 +143,12 @@ class Sample(_Row):
 
     @property
     def event_name(self) -> str:
+        """The name of the event that took the sample."""
         return self._samples.events[self.event].name
 
     @property
     def cpumode(self) -> CpuMode:
+        """Whether the CPU was running user code, the kernel or a guest."""
         return CpuMode(self._get("cpumode"))
 
     @property
@@ -120,6 +158,7 @@ class Sample(_Row):
 
     @property
     def branch_stack(self) -> tuple[Branch, ...] | None:
+        """The last branches that the CPU took, with the newest first."""
         entries = self._get("branch_stack")
         return None if entries is None else tuple(Branch(*entry) for entry in entries.tolist())
 
@@ -129,25 +168,31 @@ class Sample(_Row):
         members = self._get("read")
         if members is None:
             return None
-        has = self._samples.events[self.event].attr.read_format
-        flags = ReadFormat.TOTAL_TIME_ENABLED, ReadFormat.TOTAL_TIME_RUNNING, ReadFormat.ID, ReadFormat.LOST
+        read_format = self._samples.events[self.event].attr.read_format
         return tuple(
-            Reading(value, *(word if flag in has else None for flag, word in zip(flags, rest, strict=True)))  # type: ignore[arg-type]
-            for value, *rest in members.tolist()
+            Reading(
+                value,
+                enabled if ReadFormat.TOTAL_TIME_ENABLED in read_format else None,
+                running if ReadFormat.TOTAL_TIME_RUNNING in read_format else None,
+                id_ if ReadFormat.ID in read_format else None,
+                lost if ReadFormat.LOST in read_format else None,
+            )
+            for value, enabled, running, id_, lost in members.tolist()
         )
 
     @property
     def regs_user(self) -> Registers | None:
-        """Empty if the task had no user state, as a kernel thread has none."""
+        """The registers of the task's user code. It is empty for a kernel thread, which has none."""
         return self._registers("regs_user")
 
     @property
     def regs_intr(self) -> Registers | None:
+        """The registers at the moment of the sample, whether user code or the kernel was running."""
         return self._registers("regs_intr")
 
     @property
     def raw(self) -> bytes | None:
-        """With the kernel's padding."""
+        """The event's own payload, such as a tracepoint's fields, with the padding that the kernel adds."""
         return self._bytes("raw")
 
     @property
@@ -157,24 +202,29 @@ class Sample(_Row):
 
     @property
     def aux(self) -> bytes | None:
+        """The newest bytes of the AUX area of the group's leader, at the moment of the sample."""
         return self._bytes("aux")
 
     @property
     def fields(self) -> dict[str, TraceValue] | None:
-        """A tracepoint's fields by name."""
+        """A tracepoint's fields by name, or None if the event is no tracepoint or its format is not known."""
         trace_format, payload = self._samples.events[self.event].trace_format, self.raw
         if trace_format is None or payload is None:
             return None
         return trace_format.decode(payload, self._samples.metadata.byteorder)
 
     def to_dict(self) -> dict[str, Any]:
-        """The value of each column that this sample has."""
+        """Give the value of each column in which this sample has one.
+
+        >>> recording.samples[0].to_dict()["tid"]
+        4242
+        """
         return {name: value for name in self._samples.columns if (value := self[name]) is not None}
 
     def __getitem__(self, name: str) -> Any:
         if name in COLUMNS and hasattr(Sample, name):
             return getattr(self, name)
-        self._samples._column(name)
+        self._samples._check_has(name)
         value = self._get(name)
         return tuple(value.tolist()) if hasattr(value, "tolist") else value
 
@@ -185,12 +235,19 @@ class Sample(_Row):
         return hash((self.event, self.time, self.ip, self.tid))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self._samples).__getitem__, (self._samples[[self._index]], 0)
+        return operator.getitem, (self._alone(), 0)
 
     def __repr__(self) -> str:
-        names = [name for name in self._samples.columns if name not in ("event", "exact_ip", "id")]
-        cells = ((name, self._samples._cell_text(name, self._index)) for name in names)
-        return f"<Sample {self.event_name!r}: {', '.join(f'{name}={text}' for name, text in cells if text != '-')}>"
+        table = self._alone()
+        cells = []
+        for name in table.columns:
+            if name not in ("event", "exact_ip", "id") and (text := table._cell_text(name, 0)) != "-":
+                cells.append(f"{name}={text}")
+        return f"<Sample {self.event_name!r}: {', '.join(cells)}>"
+
+    def _alone(self) -> "_Table":
+        """Give a table of only this row. Reading from that decodes nothing of the other rows."""
+        return self._samples[self._index : self._index + 1]
 
     def _get(self, name: str) -> Any:
         return self._samples._value(name, self._index) if name in self._samples else None

@@ -1,4 +1,4 @@
-"""The two kinds of column that are not plain NumPy arrays."""
+"""The two kinds of column that are not plain NumPy arrays, and some helpers for those that are."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, overload
@@ -10,44 +10,65 @@ Array: TypeAlias = NDArray[Any]
 Selection: TypeAlias = slice | Array | Sequence[int] | Sequence[bool]
 
 _HUGE_PAGE = 2 << 20
+_LONG_ROW = 64  # items
 
 
 def allocate(count: int, dtype: DTypeLike) -> Array:
-    """Like ``numpy.empty``, but a large array lies wholly on huge pages.
+    """Make an uninitialized array, like ``numpy.empty``, that lies wholly on huge pages if it is large.
 
-    NumPy asks for them and does not align to them, and the small pages at both ends cost more to fault in than
-    filling the whole array.
+    NumPy asks the kernel for huge pages but does not align to them. The small pages at both ends would then take
+    longer to fault in than the whole array takes to fill. The result is a view, so it cannot be resized.
     """
     dtype = np.dtype(dtype)
     size = int(count) * dtype.itemsize
     if size < _HUGE_PAGE * 3 // 4:
-        return np.empty(count, dtype)
+        return np.empty(count, dtype).view()
     room = np.empty(size + 2 * _HUGE_PAGE, np.uint8)
-    start = -room.ctypes.data % _HUGE_PAGE
+    start = -room.__array_interface__["data"][0] % _HUGE_PAGE
     return room[start : start + size].view(dtype)
 
 
-def spans(starts: Array, lengths: Array) -> tuple[Array, Array]:
-    """The offsets of those spans when laid end to end, and every position in them."""
+def running_total(lengths: Array) -> Array:
+    """Give the offset of each span when spans of those lengths lie end to end, and last the end of them all."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
-    return offsets, np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return offsets
+
+
+def spans(starts: Array, lengths: Array) -> tuple[Array, Array]:
+    """Give the offsets of those spans when they lie end to end, and every position that they cover."""
+    offsets = running_total(lengths)
+    positions = np.repeat(starts - offsets[:-1], lengths)
+    positions += np.arange(offsets[-1])
+    return offsets, positions
 
 
 def at_any_byte(data: Array, dtype: np.dtype[Any]) -> Array:
-    """A view of bytes in which item ``i`` is the number that starts at byte ``i``."""
+    """View bytes as overlapping numbers, so that item ``i`` is the number that starts at byte ``i``."""
     return np.ndarray((max(len(data) - dtype.itemsize + 1, 0),), dtype, data, strides=(1,))
 
 
 def as_selection(rows: Selection) -> slice | Array:
+    """Turn a list of rows into an array that NumPy can index with."""
     if isinstance(rows, slice):
         return rows
     array = np.asarray(rows)
-    return array if array.size or array.dtype == bool else array.astype(np.intp)
+    if array.size == 0 and array.dtype != bool:
+        return array.astype(np.intp)  # NumPy makes an empty list an array of floats
+    return array
 
 
 class Ragged:
-    """A list in each row: row ``i`` is ``values[offsets[i]:offsets[i + 1]]``."""
+    """A column with a list in each row: row ``i`` is ``values[offsets[i]:offsets[i + 1]]``.
+
+    Indexing by a number gives that row as an array. A mask, indices or a slice give another ``Ragged``.
+
+    :param offsets: where each row starts in ``values``, and last where the final row ends.
+    :param values: the items of all the rows, end to end.
+
+    >>> Ragged(np.array([0, 2, 2, 3]), np.array([7, 8, 9]))[0]
+    array([7, 8])
+    """
 
     __slots__ = ("offsets", "values")
 
@@ -57,6 +78,7 @@ class Ragged:
 
     @property
     def lengths(self) -> Array:
+        """The number of items in each row."""
         return np.diff(self.offsets)
 
     @property
@@ -65,9 +87,13 @@ class Ragged:
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def filter(self, keep: Array) -> "Ragged":
-        """The same rows, with only those of ``values`` for which ``keep`` is true."""
-        kept_before = np.concatenate([[0], np.cumsum(keep)]).astype(np.int64)
-        return Ragged(kept_before[self.offsets], self.values[keep])
+        """Give the same rows with only some of their items.
+
+        :param keep: a mask with an entry for each of ``values``.
+
+        >>> user_frames = chains.filter(chains.values < 2**63)
+        """
+        return Ragged(running_total(keep)[self.offsets], self.values[keep])
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -84,8 +110,15 @@ class Ragged:
             start, stop, _ = rows.indices(len(self))
             offsets = self.offsets[start : max(start, stop) + 1]
             return Ragged(offsets - offsets[0], self.values[offsets[0] : offsets[-1]])
+
         rows = as_selection(rows)
-        offsets, positions = spans(self.offsets[:-1][rows], self.lengths[rows])
+        starts, stops = self.offsets[:-1][rows], self.offsets[1:][rows]
+        lengths = stops - starts
+        if lengths.sum() > _LONG_ROW * len(lengths):
+            # An index for each item can be many times larger than the items, so long rows are copied one by one.
+            pieces = [self.values[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+            return Ragged(running_total(lengths), np.concatenate(pieces, dtype=self.values.dtype))
+        offsets, positions = spans(starts, lengths)
         return Ragged(offsets, self.values[positions])
 
     def __iter__(self) -> Iterator[Array]:
@@ -93,14 +126,21 @@ class Ragged:
         return map(self.values.__getitem__, map(slice, bounds, bounds[1:]))
 
     def __repr__(self) -> str:
-        kind = ", ".join(self.values.dtype.names) if self.values.dtype.names else self.values.dtype
+        dtype = self.values.dtype
+        kind = ", ".join(dtype.names) if dtype.names else dtype
         return f"<Ragged: {len(self):,} rows, {len(self.values):,} values of {kind}>"
 
 
 class Labels:
-    """Text in each row, stored once for each distinct value: row ``i`` is ``names[codes[i]]``.
+    """A column of text that stores each distinct value once: row ``i`` is ``names[codes[i]]``.
 
-    ``labels == "main"`` gives a mask, and ``numpy.asarray(labels)`` an array of str.
+    Comparing it with a string gives a mask, and ``numpy.asarray(labels)`` gives an array of strings.
+
+    :param codes: for each row, the position of its text in ``names``.
+    :param names: the texts. Any that are equal are merged.
+
+    >>> Labels(np.array([0, 1, 0]), ["main", "work"]) == "main"
+    array([ True, False,  True])
     """
 
     __slots__ = ("codes", "names")
@@ -108,19 +148,41 @@ class Labels:
 
     def __init__(self, codes: Array, names: Iterable[str]) -> None:
         distinct: dict[str, int] = {}
-        renumbered = np.array([distinct.setdefault(name, len(distinct)) for name in names], np.int32)
-        self.codes = codes.astype(np.int32, copy=False) if len(distinct) == len(renumbered) else renumbered[codes]
+        new_codes = np.array([distinct.setdefault(name, len(distinct)) for name in names], np.int32)
+        if len(distinct) == len(new_codes):
+            self.codes = codes.astype(np.int32, copy=False)
+        else:
+            self.codes = new_codes[codes]
         self.names = tuple(distinct)
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Labels":
+        """Make a column from the text of each row.
+
+        :param texts: one string for each row.
+
+        >>> Labels.of(["a", "b", "a"]).names
+        ('a', 'b')
+        """
         return cls(np.arange(len(texts)), texts)
 
     def isin(self, names: str | Iterable[str]) -> Array:
+        """Give a mask of the rows whose text is one of those.
+
+        :param names: one string, or several.
+
+        >>> Labels.of(["a", "b", "c"]).isin(["a", "c"])
+        array([ True, False,  True])
+        """
         wanted = {names} if isinstance(names, str) else set(names)
         return np.array([name in wanted for name in self.names], bool)[self.codes]
 
     def tolist(self) -> list[str]:
+        """Give the text of each row.
+
+        >>> Labels.of(["a", "b", "a"]).tolist()
+        ['a', 'b', 'a']
+        """
         return list(self)
 
     def __len__(self) -> int:
@@ -133,15 +195,19 @@ class Labels:
     def __getitem__(self, rows: int | np.integer[Any] | Selection) -> "str | Labels":
         if isinstance(rows, int | np.integer):
             return self.names[int(self.codes[rows])]
+        # The names are known to be distinct, so the constructor's pass over them is not needed.
         part = object.__new__(Labels)
-        part.codes, part.names = self.codes[as_selection(rows)], self.names
+        part.codes = self.codes[as_selection(rows)]
+        part.names = self.names
         return part
 
     def __iter__(self) -> Iterator[str]:
         return map(self.names.__getitem__, self.codes.tolist())
 
     def __eq__(self, other: object) -> Any:
-        return self.isin([other]) if isinstance(other, str) else np.asarray(self) == np.asarray(other)
+        if isinstance(other, str):
+            return self.isin(other)
+        return np.asarray(self) == np.asarray(other)
 
     def __ne__(self, other: object) -> Any:
         return ~(self == other)
@@ -150,8 +216,10 @@ class Labels:
         return np.array(self.names, dtype or object)[self.codes]
 
     def __repr__(self) -> str:
-        first = ", ".join(repr(name[:40]) for name in self[:3])
-        return f"<Labels: {len(self):,} rows: {first}{', ...' if len(self) > 3 else ''}>"
+        shown = [repr(name[:40]) for name in self[:3]]
+        if len(self) > 3:
+            shown.append("...")
+        return f"<Labels: {len(self):,} rows: {', '.join(shown)}>"
 
 
 Column: TypeAlias = Array | Ragged | Labels

@@ -10,7 +10,7 @@ _T = TypeVar("_T")
 
 
 class Named(Tabular, Mapping[str, _T]):
-    """Results by name, which complete with Tab."""
+    """A read-only mapping from names to results. IPython completes its keys, and a wrong key gets a hint."""
 
     _items: dict[str, _T]
 

@@ -8,24 +8,22 @@ from perfev._util.text import printable
 
 MAX_CELL = 60
 UNCUT = sys.maxsize
-"""The width of cells that are of no use when cut short: commands, event names and symbols."""
+"""The ``max_cell`` for tables of commands, event names or symbols, which are of no use when cut short."""
 
 
 class TextTable(NamedTuple):
-    """Cells that are already text. ``align`` has "<" or ">" for each column; the default is all to the right."""
+    """A table whose cells are already text. The text may come from anywhere: it is escaped when it is shown."""
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     align: str = ""
+    """A "<" or ">" for each column. Columns beyond its end are aligned to the right."""
     footer: str = ""
     max_cell: int = MAX_CELL
 
-    def _cells(self) -> list[list[str]]:
-        lines = [[printable(cell) for cell in row] for row in (self.header, *self.rows)] if self.rows else []
-        return [[c if len(c) <= self.max_cell else c[: self.max_cell - 3] + "..." for c in line] for line in lines]
-
     def text(self) -> str:
+        """Lay the table out for a terminal."""
         cells = self._cells()
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         specs = [f"{side}{width}" for side, width in zip(self.align.ljust(len(widths), ">"), widths, strict=False)]
@@ -33,21 +31,41 @@ class TextTable(NamedTuple):
         return "\n".join(line for line in (printable(self.title), *lines, printable(self.footer)) if line)
 
     def html(self) -> str:
+        """Lay the table out for a notebook."""
         from html import escape
 
         sides = ["left" if side == "<" else "right" for side in self.align.ljust(len(self.header), ">")]
-        rows = ""
-        for number, row in enumerate(self._cells()):
-            tag = "td" if number else "th"
-            cells = zip(row, sides, strict=False)
-            rows += "<tr>" + "".join(f'<{tag} style="text-align:{s}">{escape(c)}</{tag}>' for c, s in cells) + "</tr>"
-        title, footer = (f"<p>{escape(printable(part))}</p>" if part else "" for part in (self.title, self.footer))
         # The classes keep a notebook from reading "$" in a symbol as the start of a formula.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{title}<table>{rows}</table>{footer}</div>'
+        parts = ['<div class="tex2jax_ignore mathjax_ignore">']
+        if self.title:
+            parts.append(f"<p>{escape(printable(self.title))}</p>")
+        parts.append("<table>")
+        for number, row in enumerate(self._cells()):
+            tag = "th" if number == 0 else "td"
+            parts.append("<tr>")
+            for cell, side in zip(row, sides, strict=False):
+                parts.append(f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>')
+            parts.append("</tr>")
+        parts.append("</table>")
+        if self.footer:
+            parts.append(f"<p>{escape(printable(self.footer))}</p>")
+        parts.append("</div>")
+        return "".join(parts)
+
+    def _cells(self) -> list[list[str]]:
+        """Give the header and the rows as they are shown. A table with no rows shows no header either."""
+        if not self.rows:
+            return []
+        return [[self._fitted(printable(cell)) for cell in row] for row in (self.header, *self.rows)]
+
+    def _fitted(self, cell: str) -> str:
+        if len(cell) <= self.max_cell:
+            return cell
+        return cell[: self.max_cell - 3] + "..."
 
 
 class Tabular:
-    """Shows as a table in a terminal and in a notebook."""
+    """A base class for results that show as a table in a terminal and in a notebook. They define ``_table``."""
 
     __slots__ = ()
 

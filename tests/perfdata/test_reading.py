@@ -17,7 +17,7 @@ import pytest
 import perfev
 from perfev import Attr, FormatError, PerfevWarning, SampleType
 from perfev.abi.attr import SIZES
-from perfev.perfdata import ordering, source
+from perfev.perfdata import budget, ordering, source
 
 from support import encoding
 from support.encoding import pipe_file, record, seekable_file, values_of, words
@@ -123,7 +123,7 @@ def test_the_totals_of_switch_output_are_not_this_file_s():
 
 @pytest.mark.parametrize("outer", [False, True])
 def test_the_limit_on_decompression(outer, monkeypatch):
-    monkeypatch.setattr(source, "FREE_EXPANSION", 1 << 20)
+    monkeypatch.setattr(budget, "FREE_EXPANSION", 1 << 20)
     records = sample(1) * 400_000
     data = (
         zstd.compress(pipe_file([ATTR], [records]))
@@ -210,7 +210,7 @@ def tar_archive():
     [
         (b"", "it is empty"),
         (b"python 123 cycles: ffff\n" * 50, "it is a text file"),
-        ("# Overhead\r\n".encode("utf-16"), "it is a text file"),
+        ("# Overhead\r\n".encode("utf-16"), "it starts with .* not reports"),
         (gzip.compress(b"hello\n"), "it is a text file"),
         (b"\x7fELF" + bytes(99), "ELF"),
         (gzip.compress(tar_archive()), "tar archive"),

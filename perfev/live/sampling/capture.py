@@ -256,7 +256,7 @@ class Capture(Engine):
         loss = self.loss()
         if self._sink and self.output and self.output.is_worth_keeping:
             self._sink.close()
-            self.output.finish(self._status, loss)
+            self.output.finish(self._status, loss, has_aux=bool(self.rings.aux_fds))
         self.deployment.check_probes()
         self.warn_of_max_bytes()
 
