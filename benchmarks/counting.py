@@ -1,94 +1,95 @@
-"""Reading counters, and opening them."""
+"""Reading counters, and how opening them grows."""
 
-import fcntl
-import os
+import contextlib
 import subprocess
-import sys
-import threading
-import timeit
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
+from benchmarks.harness import Lab, Row, benchmark
 
-import perfev
-from benchmarks.harness import Result, medians, race
+_OPEN_A_COUNTER = """
+import array, fcntl, os, statistics, timeit, perfev
 from perfev._native import lib
-
-CALLS = 2000
-
-
-def _per_call(statements: list[str], names: dict[str, object]) -> list[float]:
-    timers = [timeit.Timer(statement, globals=names) for statement in statements]
-    return medians(*(lambda timer=timer: timer.timeit(CALLS) / CALLS for timer in timers), rounds=101)
-
-
-def bench_reads(scratch: Path) -> Iterator[Result]:
-    with perfev.Counters("minor-faults", target=perfev.Thread()) as counters:
-        names = {"counters": counters, "fd": counters.fds("minor-faults")[0].fileno(), "os": os, "fcntl": fcntl}
-        names |= {"array": np.zeros((1, 3), np.uint64), "ENABLE": lib.PE_IOC_ENABLE, "DISABLE": lib.PE_IOC_DISABLE}
-        statements = [
-            "os.read(fd, 24)",
-            "counters.read_into(array)",
-            "counters.read()",
-            "counters.read()['minor-faults'].value",
-        ]
-        bare, into, read, value = _per_call(statements, names)
-        yield Result("`read_into`", "`os.read`", into, bare, 1.2)
-        yield Result("`read()`", "`os.read`", read, bare, 1.4)
-        yield Result("`read()[name].value`", "`os.read`", value, bare, None)
-        counters.stop()
-        by_hand = "fcntl.ioctl(fd, ENABLE, 0); fcntl.ioctl(fd, DISABLE, 0); os.read(fd, 24)"
-        ours, peer = _per_call(["counters.start(); counters.stop(); counters.read()", by_hand], names)
-        yield Result("start, stop and read", "two `fcntl.ioctl` and `os.read`", ours, peer, 1.0)
+counters = perfev.Counters("minor-faults", target=perfev.Thread())
+counters.start()
+fd = counters.fds("minor-faults")[0].fileno()
+cells = array.array("Q", [0, 0, 0])
+ENABLE, DISABLE = lib.PE_IOC_ENABLE, lib.PE_IOC_DISABLE
+"""
+_TIME_IN_TURNS = """
+timers = [timeit.Timer(statement, globals=globals()) for statement in {statements!r}]
+rounds = [[timer.timeit(2000) / 2000 for timer in timers] for _ in range({rounds})]
+result = [statistics.median(column) for column in zip(*rounds)]
+"""
+_IDLE_THREADS = """
+import sys, threading
+for _ in range(int(sys.argv[1]) - 1):
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+print(flush=True)
+sys.stdin.read()
+"""
 
 
-def bench_attaching(scratch: Path) -> Iterator[Result]:
-    def process(threads: int) -> subprocess.Popen[bytes]:
-        code = "import sys, threading\nnever = threading.Event()\n"
-        code += f"for _ in range({threads - 1}): threading.Thread(target=never.wait, daemon=True).start()\n"
-        child = subprocess.Popen(
-            [sys.executable, "-c", code + "print(flush=True); sys.stdin.read()"], stdin=-1, stdout=-1
-        )
-        assert child.stdout and child.stdout.readline()
-        return child
-
-    with (
-        process(500) as many,
-        process(50) as few,
-        perfev.Counters("minor-faults", target=perfev.Thread(threading.get_native_id())),
-    ):
-        works = (
-            lambda pid=child.pid: perfev.Counters("minor-faults", target=perfev.Process(pid)) for child in (many, few)
-        )
-        yield Result("attaching to 500 threads", "to 50", *race(*works, rounds=21), 10)
+def _seconds_for_each_call(lab: Lab, *statements: str) -> list[float]:
+    work = _TIME_IN_TURNS.format(statements=statements, rounds=lab.scaled(101))
+    return list(lab.script(_OPEN_A_COUNTER, work).run().result)
 
 
-def bench_lookup(scratch: Path) -> Iterator[Result]:
-    for count in 500, 50:
-        for number in range(count):
-            folder = scratch / f"host-{count}/sys/bus/event_source/devices/pmu{number}x"
-            for name, text in {
-                "type": number + 10,
-                "format/event": "config:0-7",
-                f"events/event{number}": "event=1",
-            }.items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_text(f"{text}\n")
-    works = (
-        lambda count=count: perfev.parse_event("event7", perfev.Host(scratch / f"host-{count}")) for count in (500, 50)
+@benchmark
+def reads(lab: Lab) -> Iterator[Row]:
+    take_value = "counters.read()['minor-faults'].value"
+    bare, by_name, into = _seconds_for_each_call(
+        lab, "os.read(fd, 24)", take_value, "counters.read_into(cells); cells[0]"
     )
-    yield Result("finding an event among 500 PMUs", "among 50", *race(*works, rounds=21), 10)
+    yield Row("`read()[name].value`", "`os.read`", by_name, bare, goal=1.5)
+    yield Row("`read_into`, and the value from the array", "`os.read`", into, bare, goal=1.2)
+    times = _seconds_for_each_call(
+        lab,
+        f"counters.start(); counters.stop(); {take_value}",
+        "fcntl.ioctl(fd, ENABLE, 0); fcntl.ioctl(fd, DISABLE, 0); os.read(fd, 24)",
+    )
+    yield Row("`start`, `stop` and `read()[name].value`", "two `fcntl.ioctl` and `os.read`", *times, goal=1)
 
 
-def bench_import(scratch: Path) -> Iterator[Result]:
-    def seconds(statement: str) -> float:
-        code = f"import time; start = time.perf_counter(); {statement}; print(time.perf_counter() - start)"
-        # As in an installed package, the bytecode is there after the first round.
-        argv = [sys.executable, "-E", "-X", f"pycache_prefix={scratch}", "-c", code]
-        return float(subprocess.run(argv, stdout=subprocess.PIPE, check=True).stdout)
+@contextlib.contextmanager
+def _process_with(lab: Lab, threads: int) -> Iterator[int]:
+    argv = [lab.python, "-c", _IDLE_THREADS, str(threads)]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        process.stdout.readline()
+        yield process.pid
 
-    statements = "import numpy", "import perfev", "from perfev import Counters"
-    numpy, bare, counters = medians(*(lambda statement=each: seconds(statement) for each in statements), rounds=11)
-    yield Result("`import perfev`", "`import numpy`", bare, numpy, 1 / 3)
-    yield Result("`from perfev import Counters`", "`import numpy`", counters, numpy, None)
+
+@benchmark
+def attaching(lab: Lab) -> Iterator[Row]:
+    """This is about growth, so the set-up takes the fixed costs: imports, and the kernel's first event for a task."""
+    setup = "import perfev; first = perfev.Counters('minor-faults')"
+    with _process_with(lab, 500) as many, _process_with(lab, 50) as few:
+        scripts = [
+            lab.script(setup, f"counters = perfev.Counters('minor-faults', target=perfev.Process({pid}))")
+            for pid in (many, few)
+        ]
+        times = lab.medians(*(script.seconds for script in scripts), rounds=11)
+    yield Row("attaching to 500 threads", "to 50", *times, goal=10)
+
+
+def _host_with(lab: Lab, pmus: int) -> Path:
+    root = lab.folder / f"host-{pmus}"
+    for number in range(pmus):
+        folder = root / f"sys/bus/event_source/devices/pmu{number}x"
+        files = {"type": number + 10, "format/event": "config:0-7", f"events/event{number}": "event=1"}
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(f"{text}\n")
+    return root
+
+
+@benchmark
+def event_lookup(lab: Lab) -> Iterator[Row]:
+    setup = "import perfev; perfev.parse_event('faults')"
+    scripts = [
+        lab.script(setup, f"perfev.parse_event('event7', perfev.Host({str(_host_with(lab, pmus))!r}))")
+        for pmus in (500, 50)
+    ]
+    times = lab.medians(*(script.seconds for script in scripts), rounds=11)
+    yield Row("finding an event among 500 PMUs", "among 50", *times, goal=10)

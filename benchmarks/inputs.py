@@ -1,0 +1,88 @@
+"""What several benchmarks need: programs to measure, and recordings of them."""
+
+import os
+import shutil
+import struct
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+import perfev
+from benchmarks.harness import Lab, Unavailable
+from perfev import SampleType
+
+SAMPLES = 2_000_000
+FAULT_FIELDS = ["ip", "tid", "time", "addr", "cpu", "phys_addr", "data_page_size"]
+BRANCHES_IN_A_SAMPLE = 32
+_RING_SIZE = 32 << 20
+
+
+def need_root() -> None:
+    if os.geteuid() != 0:
+        raise Unavailable("needs root")
+
+
+def need_program(name: str) -> None:
+    if not shutil.which(name):
+        raise Unavailable(f"needs {name}")
+
+
+def faulter(lab: Lab, faults: int, threads: int = 2) -> list[str]:
+    """A command that causes that many faults, eight calls deep, and prints how long that took."""
+    need_program("cc")
+    program = lab.folder / "faulter"
+    if not program.exists():
+        source = Path(__file__).with_name("faulter.c")
+        lab.output_of("cc", "-O0", "-fno-omit-frame-pointer", "-pthread", source, "-o", program)
+    return [str(program), str(faults // threads), str(threads)]
+
+
+def record_faults(argv: Sequence[str | Path], path: Path, fields: Sequence[str] | None = None) -> None:
+    """Sample every minor fault of a command into a file."""
+    need_root()
+    command = perfev.Command(argv, stdout=subprocess.DEVNULL)
+    with perfev.Sampler("minor-faults", fields=fields, target=command, output=path, ring_size=_RING_SIZE):
+        pass
+
+
+def fault_recording(lab: Lab, samples: int, more_fields: Sequence[str] = ()) -> Path:
+    """Real faults of two threads, in the order in which they were drained, so that a reader has rings to merge."""
+    path = lab.folder / f"{'-'.join(['faults', str(samples), *more_fields])}.data"
+    if not path.exists():
+        record_faults(faulter(lab, samples), path, [*FAULT_FIELDS, *more_fields])
+    return path
+
+
+def branch_recording(lab: Lab, samples: int) -> Path:
+    """Samples with made-up branch stacks, so that no PMU is needed. The file has one attr and no feature sections."""
+    fields = SampleType.IP | SampleType.TID | SampleType.TIME | SampleType.CPU | SampleType.BRANCH_STACK
+    attr = bytes(perfev.Attr(sample_period=1, sample_type=fields, branch_sample_type=perfev.BranchSampleType.ANY))
+    record_type = np.dtype(
+        [
+            *(("type", "u4"), ("misc", "u2"), ("size", "u2"), ("ip", "u8"), ("pid", "u4"), ("tid", "u4")),
+            *(("time", "u8"), ("cpu", "u4"), ("reserved", "u4"), ("n_branches", "u8")),
+            ("branches", [("from", "u8"), ("to", "u8"), ("flags", "u8")], BRANCHES_IN_A_SAMPLE),
+        ]
+    )
+    records = np.zeros(samples, record_type)
+    records["type"], records["misc"] = perfev.RecordType.SAMPLE, perfev.CpuMode.USER
+    records["size"], records["n_branches"] = record_type.itemsize, BRANCHES_IN_A_SAMPLE
+    records["pid"] = records["tid"] = 1000
+    records["time"] = 1000 + np.arange(samples)
+    records["ip"] = 0x400000 + np.arange(samples) % 4096
+    records["branches"]["from"] = records["ip"][:, None] + np.arange(BRANCHES_IN_A_SAMPLE, dtype=np.uint64)
+    records["branches"]["to"] = records["branches"]["from"] + 16
+
+    header = struct.Struct("=8s8Q32x")
+    # An older perf refuses an attr that is larger than its own, so this has the size of Linux 5.13's. An empty list
+    # of ids follows it.
+    attr = attr[:4] + struct.pack("=I", 128) + attr[8:128] + bytes(16)
+    attr_section, data_section = (header.size, len(attr)), (header.size + len(attr), records.nbytes)
+    magic = struct.pack("=Q", int.from_bytes(b"PERFILE2", "little"))
+    path = lab.folder / "branches.data"
+    with path.open("wb") as file:
+        file.write(header.pack(magic, header.size, len(attr), *attr_section, *data_section, 0, 0) + attr)
+        records.tofile(file)
+    return path
