@@ -18,6 +18,8 @@ class Cli:
             "stdout": subprocess.PIPE,
             "stderr": subprocess.PIPE,
             "text": True,
+            # The tests may run as a script's background job, which ignores SIGINT.
+            "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             **keywords,
         }
         argv = [sys.executable, "-m", "perfev", *map(str, arguments)]

@@ -47,6 +47,29 @@ def test_the_exit_status_is_a_shells(cli, command):
         ("stat -r 0 true", 2, "'0' is not a whole number"),
         ("stat -I 1,000 true", 2, "digits alone"),
         ("stat -r 2 -I 10 true", 2, "cannot go with -I"),
+        ("stat -p 1,x", 2, "'x' is not a whole number"),
+        ("stat -p ,", 2, "the list of ids is empty"),
+        ("stat -p 1 2", 2, "join ids with commas"),
+        ("stat -r 2 -r 3 true", 2, "-r/--repeat: it is given twice"),
+        ("stat -G a -G b true", 2, "-G/--cgroup: it is given twice"),
+        ("stat -o a -o b true", 2, "given twice"),
+        ("stat -D -1 true", 2, "--control"),
+        ("stat -D 30-40,10-20 true", 2, "in order and apart"),
+        ("stat --timeout 0 true", 2, "shorter than 1 ms"),
+        ("stat --timeout 1.000 true", 2, "a time with a unit"),
+        ("stat -e user_time -I 10 true", 2, "known only at its end"),
+        ("stat -e system_time -D 10 true", 2, "cannot go with"),
+        ("stat -e user_time,user_time true", 1, "twice"),
+        ("record -e duration_time true", 1, "counted by `perfev stat`, but not sampled"),
+        ("record -o out.html true", 2, "`perfev convert -o out.html`"),
+        ("record -o OUT.pb.gz true", 2, "perfev convert"),
+        ("record --call-graph dwarf,65529 true", 2, "from 1 to 65528 bytes"),
+        ("record --call-graph dwarf,8 --call-graph dwarf,16 true", 2, "given twice"),
+        ("record --call-graph lbr,8 true", 2, "neither dwarf,BYTES nor fp,FRAMES"),
+        ("record --call-graph dwraf true", 2, "invalid choice: 'dwraf'"),
+        ("convert -e a -e b -o x.html", 2, "given twice"),
+        ("report --kallsyms nowhere -i x", 1, "--kallsyms is not a file"),
+        ("report -i partial=True", 1, "partial=True: No such file"),
         ("stat -a -p 1", 2, "-a cannot go with -p"),
         ("stat -C 3-1 true", 2, "not a list of CPUs"),
         ("stat --append true", 2, "name one with -o"),
@@ -112,3 +135,17 @@ def test_list_gives_every_event_whole(cli):
     assert cli("list", "sw", "--raw-dump").stdout.split() == list(perfev.list_events("software"))
     found = json.loads(cli("list", "--json", "Task Clock", "minor-faults").stdout)
     assert [(each["name"], each["unit"]) for each in found] == [("task-clock", "ns"), ("minor-faults", "")]
+
+
+def test_list_has_the_time_events(cli):
+    assert cli("list", "tool", "--raw-dump").stdout.split() == list(TIME_EVENTS)
+    (found,) = json.loads(cli("list", "--json", "duration_time").stdout)
+    assert (found["kind"], found["unit"]) == ("tool", "ns")
+
+
+def test_counting_imports_nothing_that_only_other_commands_need():
+    code = (
+        "import sys; from perfev.frontends.cli import main; main(['stat', 'true'])\n"
+        "print(*{'csv', 'json', 'tempfile', 'perfev.live.sampling'}.intersection(sys.modules))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout == b"\n"

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -104,7 +105,7 @@ def test_a_signal_leaves_a_whole_file(cli, ending):
         + "\nimport signal, time\nsignal.signal(2, signal.SIG_DFL)\nprint(flush=True)\ntime.sleep(600)"
     )
     recorder = cli.start(
-        "record", "-e", "minor-faults", *python(code), preexec_fn=lambda: signal.signal(1, signal.SIG_DFL)
+        "record", "-e", "minor-faults", *python(code), preexec_fn=lambda: signal.signal(ending, signal.SIG_DFL)
     )
     recorder.stdout.readline()
     recorder.send_signal(ending)
@@ -145,3 +146,29 @@ def test_perf_reads_the_file(cli):
     samples = record(cli, "-e", "minor-faults", *toucher(100)).samples
     script = subprocess.run(["perf", "script", "-F", "tid"], cwd=cli.folder, capture_output=True, text=True, check=True)
     assert list(map(int, script.stdout.split())) == samples["tid"].tolist()
+
+
+@needs("x86_64")
+def test_the_size_of_a_stack_copy_and_the_depth_of_a_stack(cli):
+    recording = record(cli, "-e", "faults:u", "--call-graph", "dwarf,16384", "true")
+    assert recording.events[0].attr.sample_stack_user == 16384
+    assert 0 < recording.samples["stack_user"].lengths.max() <= 16384
+    recording = record(cli, "-e", "faults", "--call-graph", "fp,1", "true")
+    assert set(perfev.symbolize(recording)["stack"].lengths.tolist()) == {1}
+
+
+def test_a_device_or_a_pipe_gets_the_recording_and_stays_what_it_is(cli):
+    fifo = cli.folder / "fifo"
+    os.mkfifo(fifo)
+    recorder = cli.start("record", "-e", "faults", "-o", fifo, "echo", "hello")
+    assert len(perfev.load(io.BytesIO(fifo.read_bytes())).samples) > 10
+    assert cli.finish(recorder).stdout == "hello\n" and fifo.is_fifo()
+    done = cli("record", "-e", "faults", "-o", "/dev/null", "echo", "hello")
+    assert done.stdout == "hello\n" and "to /dev/null" in done.stderr
+    assert Path("/dev/null").is_char_device() and os.listdir(cli.folder) == ["fifo"]
+
+
+def test_a_misleading_name_is_said(cli):
+    assert "will be an uncompressed perf.data" in cli("record", "-q", "-o", "perf.data.zst", "true").stderr
+    assert "will be a table" in cli("stat", "-o", "counts.json", "true").stderr
+    assert not cli("stat", "--json", "-o", "counts.json", "true").stderr

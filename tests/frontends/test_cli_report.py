@@ -72,6 +72,7 @@ def test_sort_keys_and_limits(run):
         ["75.00%", "3,000", "touch"],
         ["...", "2", "rows", "in", "all"],
     ]
+    assert rows(run("report -s dso -s sym,dso")) == rows(run("report -s dso,symbol"))
     assert len(rows(run("report perf.data -s addr"))) == 4000
     assert ["75.00%", "75.00%", "3,000", "touch"] in rows(run("report --children -s symbol"))
     assert "Did you mean 'symbol'" in run("report -s symbl", status=1)
@@ -118,6 +119,13 @@ def test_recordings_of_other_machines(run):
     folder = CORPUS / "perfdata/google+perf_data_converter"
     levels = rows(run(f"report -s mem {folder}/perf.data.weight_struct"))
     assert {level: int(count) for _, count, level in levels} == {"LFB": 5, "L1": 4, "L3": 4, "L2": 1}
+    # These are the shares that `perf mem report --sort mem` gives.
+    assert [(level, share) for share, _, level in levels] == [
+        ("LFB", "42.26%"),
+        ("L3", "29.39%"),
+        ("L1", "23.88%"),
+        ("L2", "4.46%"),
+    ]
     assert "the hardware dropped 2 samples" in run(f"report -s comm {folder}/perf.data.lost_samples-4.4")
     assert "paused sampling" in run(f"report -s cpumode {folder}/perf.data.piped.target.throttled-3.4")
 
@@ -177,3 +185,45 @@ def test_the_members_of_a_sampled_group_are_explained():
     hotspots = Hotspots(["tid"])
     hotspots.add(sampler.recording, sampler.recording.samples)
     assert re.search("no samples of major-faults\n.*'read' column", repr(hotspots))
+
+
+# Two functions fault, in memory that is too small for a huge page.
+# If STRAY is defined, one that does so 9 times in 10 uses the frame pointer for something else.
+STACKS = r"""
+__attribute__((noinline)) void tidy(char *at) { *at = 1; }
+__attribute__((noinline)) void untidy(char *at) {
+#ifdef STRAY
+    __asm__ volatile("mov %%rbp, %%rdx; xor %%ebp, %%ebp; movb $1, (%0); mov %%rdx, %%rbp"
+        :: "r"(at) : "rdx", "memory");
+#endif
+    *at = 1;
+}
+static char memory[500 << 12];
+void work(void) {
+    for (int page = 0; page < 500; page++) (page % 10 ? untidy : tidy)(memory + (page << 12));
+    __asm__ volatile("mov $60, %eax; xor %edi, %edi; syscall");
+}
+__asm__(".globl _start\n_start: xor %ebp, %ebp; call work");
+"""
+
+
+@needs("x86_64", "program:cc")
+def test_stacks_that_are_mostly_broken_are_said_with_the_remedy(cli):
+    (cli.folder / "stacks.c").write_text(STACKS)
+    build = "cc", "-O0", "-nostdlib", "-static", "-fno-omit-frame-pointer", "-fno-stack-protector", "stacks.c"
+    subprocess.run([*build, "-DSTRAY"], cwd=cli.folder, check=True)
+    cli("record", "-e", "minor-faults:u", "-g", "./a.out")
+    remedy = r"(8[89]|90)\.\d% of the stacks stop short.*-fno-omit-frame-pointer"
+    assert re.search(remedy, cli("report").stdout)
+    assert re.search(remedy, cli("convert", "-o", "out.html").stderr)
+    cli("record", "-e", "minor-faults:u", "--call-graph", "dwarf", "-m", "4M", "./a.out")
+    assert "copied for DWARF unwinding" in cli("report").stdout
+
+    subprocess.run(build, cwd=cli.folder, check=True)
+    cli("record", "-e", "minor-faults:u", "-g", "./a.out")
+    assert "stop short" not in cli("report").stdout + cli("convert", "-o", "out.html").stderr
+
+
+def test_memory_levels_without_latencies_say_so(cli):
+    cli("record", "-e", "minor-faults", "-d", "true")
+    assert "the samples have no latencies" in cli("report", "-s", "mem").stdout

@@ -150,3 +150,22 @@ def test_help_and_reloading(shell):
     assert "--repeat" in shell.object_inspect_text("%perfstat") and "--flame" in shell.object_inspect_text(
         "%%perfrecord"
     )
+
+
+def test_the_floor_is_shown_and_is_not_that_of_the_code(shell):
+    run(shell, "memory = Pages(3000)")
+    _, (shown,) = run(shell, "%perfstat -e minor-faults,task-clock -v kept memory.touch()")
+    stat = shell.user_ns["kept"]
+    assert stat["minor-faults"].floor < SLACK and stat["minor-faults"].value >= 3000
+    assert 0 < stat["task-clock"].floor < stat["task-clock"].value
+    assert re.search(r"floor\n(.*\n){3}the floor is what an empty statement counts", shown["text/plain"])
+    counts, seconds = stat.runs[0]
+    assert isinstance(counts, perfev.Counts) and seconds == stat.seconds
+
+
+@pytest.mark.parametrize("option", ["", "-t"])
+def test_time_events(shell, option):
+    run(shell, "import time\ndef spin():\n    end = time.thread_time() + 0.1\n    while time.thread_time() < end: pass")
+    run(shell, f"%perfstat {option} -e duration_time,user_time,system_time -v kept spin(); time.sleep(0.2)")
+    duration, user, system = (mean.value for mean in shell.user_ns["kept"].values())
+    assert duration >= 0.3e9 and 0.08e9 < user + system < 0.2e9
