@@ -1,15 +1,20 @@
 """Tools for profiler authors: symbols, stacks, totals, pages and exports. They take any recording, live or loaded."""
 
-from perfev.analysis.exports.flame import flamegraph_html, write_flamegraph
-from perfev.analysis.exports.folded import write_folded
-from perfev.analysis.exports.parquet import write_parquet
-from perfev.analysis.exports.pprof import write_pprof
-from perfev.analysis.exports.speedscope import write_speedscope
-from perfev.analysis.page_samples import by_mapping, by_node, by_page, by_page_size, fill_page_sizes, within
-from perfev.analysis.page_tables import Pages, pages
-from perfev.analysis.symbolized import Symbolized
-from perfev.analysis.symbolizer import Symbolizer, symbolize
-from perfev.analysis.totals import top
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from perfev.analysis.exports.flame import flamegraph_html, write_flamegraph
+    from perfev.analysis.exports.folded import write_folded
+    from perfev.analysis.exports.parquet import write_parquet
+    from perfev.analysis.exports.pprof import write_pprof
+    from perfev.analysis.exports.speedscope import write_speedscope
+    from perfev.analysis.memory.page_sizes import fill_page_sizes
+    from perfev.analysis.memory.pages import Pages, pages
+    from perfev.analysis.memory.summaries import by_mapping, by_node, by_page, by_page_size, within
+    from perfev.analysis.symbolized import Symbolized
+    from perfev.analysis.symbolizer import Symbolizer, symbolize
+    from perfev.analysis.totals import top
 
 __all__ = [
     "Pages",
@@ -31,3 +36,30 @@ __all__ = [
     "write_pprof",
     "write_speedscope",
 ]
+
+# A script uses few of these, and importing them all would take longer than many analyses do.
+_NAMES_BY_MODULE = {
+    "exports.flame": ["flamegraph_html", "write_flamegraph"],
+    "exports.folded": ["write_folded"],
+    "exports.parquet": ["write_parquet"],
+    "exports.pprof": ["write_pprof"],
+    "exports.speedscope": ["write_speedscope"],
+    "memory.page_sizes": ["fill_page_sizes"],
+    "memory.pages": ["Pages", "pages"],
+    "memory.summaries": ["by_mapping", "by_node", "by_page", "by_page_size", "within"],
+    "symbolized": ["Symbolized"],
+    "symbolizer": ["Symbolizer", "symbolize"],
+    "totals": ["top"],
+}
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

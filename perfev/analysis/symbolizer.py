@@ -1,32 +1,54 @@
-"""``symbolize`` and ``Symbolizer``."""
+"""``symbolize`` and ``Symbolizer``: replay the sideband, build the stacks, locate the addresses, and name them."""
 
 import errno
 import os
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from perfev.abi.enums import CpuMode, SampleType
-from perfev.analysis.chains import Chains, call_chains, joined_rows, modes_of
-from perfev.analysis.spaces import KERNEL, UNKNOWN, Tasks, Timeline
-from perfev.analysis.symbolized import Symbolized
-from perfev.analysis.symbols.files import Search
-from perfev.analysis.symbols.resolver import Resolver
+from perfev.analysis.grouping import distinct
+from perfev.analysis.members import Readings, member_names
+from perfev.analysis.spaces.locate import locate
+from perfev.analysis.spaces.replay import History, Tasks
+from perfev.analysis.spaces.sideband import KERNEL, Sideband, sideband_of
+from perfev.analysis.stacks.building import call_chains, never_empty, truncated
+from perfev.analysis.stacks.chains import Chains, modes_of
+from perfev.analysis.symbolized import UNKNOWN, Symbolized
+from perfev.analysis.symbols.resolver import Resolved, Resolver
+from perfev.analysis.symbols.sources import Options
+from perfev.binary.finders import Folders
 from perfev.errors import EventError, StateError, warn
-from perfev.records.kinds import Mmap
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
-from perfev.tables.arrays import Array, Column, Ragged
+from perfev.tables.arrays import Array, Column, Labels, Ragged
 from perfev.tables.columns import Columns
 from perfev.targets import Path
 
 
-class Symbolizer:
-    """Names the samples of one recording, batch after batch: ``symbolizer(batch)`` gives :class:`Symbolized`.
+class _Query(NamedTuple):
+    """Addresses, and the number of the address space that each is in."""
 
-    It remembers mappings and thread names, so give it every batch of :func:`perfev.stream` or
-    :meth:`Sampler.batches`, in order. The keywords are those of :func:`symbolize`.
+    space_numbers: Array
+    addresses: Array
+
+
+class Symbolizer:
+    """Names the samples of one recording, batch after batch.
+
+    Each mapping is announced in only one batch, so a Symbolizer remembers them. Give it every batch of
+    :func:`perfev.stream` or :meth:`Sampler.batches`, in order. It reads a file again if that changes meanwhile.
+
+    :param symfs: a folder that stands for the root of the recorded machine.
+    :param debug_dirs: more folders like /usr/lib/debug or perf's build-id cache.
+    :param kallsyms: a copy of the recorded machine's /proc/kallsyms.
+    :param demangle: whether C++ and Rust names are made readable.
+
+    >>> symbolizer = perfev.analysis.Symbolizer()
+    >>> for batch in perfev.stream("perf.data"):
+    ...     print(perfev.analysis.top(symbolizer(batch)))
     """
 
     def __init__(
@@ -37,62 +59,68 @@ class Symbolizer:
         kallsyms: Path | None = None,
         demangle: bool = True,
     ) -> None:
-        folders = [debug_dirs] if isinstance(debug_dirs, str | os.PathLike) else debug_dirs
-        self._search = Search(
-            None if symfs is None else _existing(symfs, "symfs", is_folder=True).rstrip("/"),
-            tuple(_existing(folder, "debug_dirs", is_folder=True) for folder in folders),
-            None if kallsyms is None else _existing(kallsyms, "kallsyms", is_folder=False),
-            demangle,
+        if isinstance(debug_dirs, str | os.PathLike):
+            debug_dirs = [debug_dirs]
+        folders = Folders(
+            symfs=None if symfs is None else _existing_folder(symfs, "symfs").rstrip("/"),
+            debug_dirs=tuple(_existing_folder(folder, "debug_dirs") for folder in debug_dirs),
         )
+        if kallsyms is not None and not os.path.isfile(kallsyms):
+            raise FileNotFoundError(errno.ENOENT, "kallsyms= is not a file", os.fspath(kallsyms))
+        self._options = Options(folders, None if kallsyms is None else os.path.abspath(kallsyms), demangle)
         self._tasks = Tasks()
+        self._readings = Readings()
         self._resolver: Resolver | None = None
 
     def __call__(self, recording: Recording) -> Symbolized:
+        """Name the samples of the next batch."""
         check_is_recording(recording, "symbolize")
-        samples, timeline = recording.samples, Timeline(recording)
-        chains = call_chains(recording)
-        wanted = _addresses(samples, chains, timeline)
-        versions, addresses = (
-            parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*wanted.values(), strict=True)
-        )
-        located, comm = self._tasks.advance(timeline, versions, addresses)
+        samples = recording.samples
+        if len(samples) and not any(name in samples for name in ("ip", "callchain", "branch_stack")):
+            raise EventError("there is nothing to symbolize: sample and load 'ip', 'callchain' or 'branch_stack'")
+        sideband = sideband_of(recording)
         if self._resolver is None:
-            _warn_of_missing_mappings(recording, timeline)
-            self._resolver = Resolver(recording.metadata, self._search)
-        self._resolver.notice(timeline.changes)
-        frames, frame_numbers = self._resolver.frames(located)
-        ends = np.cumsum([len(part) for _, part in wanted.values()])
-        found = dict(zip(wanted, np.split(frame_numbers[located.codes], ends[:-1]), strict=True))
+            _warn_of_missing_mappings(recording, sideband)
+            self._resolver = Resolver(recording.metadata, self._options)
+        self._resolver.notice(recording.metadata, sideband.mappings)
 
-        own = found["frame"]
-        columns: dict[str, Column] = {"comm": comm, "dso": frames["dso"][own], "symbol": frames["symbol"][own]}
-        columns["frame"] = own
-        if chains:
-            columns |= _stack_columns(chains, found["stack"], own, frames)
-        for name in ("branch_from", "branch_to") if "branch_stack" in samples else ():
-            columns[name] = Ragged(samples.ragged("branch_stack").offsets, found[name])
+        history = self._tasks.replay(sideband, samples)
+        chains = call_chains(recording, history)
+        resolved, locations = _resolve_all(self._resolver, history, _queries(samples, chains, history))
+        columns = {"comm": history.comm, **_frame_columns(samples, chains, resolved, locations)}
+        if member_names(samples):
+            columns["read_delta"] = self._readings.deltas(recording)
 
         symbolized = Symbolized.__new__(Symbolized)
         vars(symbolized).update(samples.with_columns(valid=None, **columns).__getstate__())
-        symbolized.frames, symbolized.problems = frames, dict(self._resolver.problems)
+        symbolized.frames = resolved.frames
+        symbolized.problems = self._resolver.sources.problems
+        symbolized._image_numbers = resolved.image_numbers
+        symbolized._placements = resolved.placements
         _warn_of_gaps(recording, symbolized)
         return symbolized
 
     def lookup(self, addresses: ArrayLike, pid: ArrayLike) -> Columns:
-        """A row like those of ``Symbolized.frames`` for each address, by the mappings at the end of the last batch.
+        """Name any addresses, by the mappings at the end of the last batch. The rows are like those of ``frames``.
 
+        :param addresses: one address, or many.
         :param pid: one process, or one for each address. The kernel's addresses are found under any, and under -1.
+
+        >>> edges = perfev.lbr.hot_edges(recording)
+        >>> symbolizer.lookup(edges["to_ip"], edges["pid"])["symbol"]
         """
         if self._resolver is None:
             raise StateError("this Symbolizer knows no mappings yet; call it with a recording first")
         wanted = np.array(addresses, np.uint64, ndmin=1)
-        pids = np.where((np.asarray(pid) == -1) | (modes_of(wanted) == CpuMode.KERNEL), KERNEL, pid)
-        located = self._tasks.locate(pids, wanted)
-        frames, frame_numbers = self._resolver.frames(located)
-        return frames[frame_numbers[located.codes]]
+        is_kernel = (np.asarray(pid) == -1) | (modes_of(wanted) == CpuMode.KERNEL)
+        pids = np.where(is_kernel, KERNEL, np.asarray(pid, np.int64))
+        examples, space_numbers = distinct(pids)
+        located = locate([self._tasks.space(each) for each in pids[examples].tolist()], space_numbers, wanted)
+        resolved = self._resolver.resolve(located)
+        return resolved.frames[resolved.innermost[located.locations]]
 
     def __repr__(self) -> str:
-        return f"<Symbolizer: {len(self._tasks):,} processes>"
+        return f"<Symbolizer: {self._tasks.process_count:,} processes>"
 
 
 def symbolize(
@@ -103,15 +131,20 @@ def symbolize(
     kallsyms: Path | None = None,
     demangle: bool = True,
 ) -> Symbolized:
-    """The samples with ``comm``, ``dso`` and ``symbol`` columns, and frames for call chains and branch stacks.
+    """Give the samples the columns ``comm``, ``dso`` and ``symbol``, and frames for call chains and branch stacks.
 
     Each address is looked up in what was mapped at its sample's time. A file that is not the one that was recorded
     gives "unknown" and a warning.
 
+    :param recording: from a :class:`Sampler` or from :func:`load`. For batches, use a :class:`Symbolizer`.
     :param symfs: a folder that stands for the root of the recorded machine.
     :param debug_dirs: more folders like /usr/lib/debug or perf's build-id cache.
     :param kallsyms: a copy of the recorded machine's /proc/kallsyms.
     :param demangle: whether C++ and Rust names are made readable.
+
+    >>> samples = perfev.symbolize(perfev.load("perf.data"))
+    >>> samples["symbol"][0], samples["dso"][0]
+    ('malloc', 'libc.so.6')
     """
     return Symbolizer(symfs=symfs, debug_dirs=debug_dirs, kallsyms=kallsyms, demangle=demangle)(recording)
 
@@ -122,27 +155,17 @@ def check_is_recording(recording: object, function: str) -> None:
         raise TypeError(f"{function}() takes a Recording, not {type(recording).__name__}{hint}")
 
 
-def _existing(path: Path, keyword: str, *, is_folder: bool) -> str:
-    if not (os.path.isdir if is_folder else os.path.isfile)(path):
-        raise FileNotFoundError(
-            errno.ENOENT, f"{keyword}= is not a {'folder' if is_folder else 'file'}", os.fspath(path)
-        )
+def _existing_folder(path: Path, keyword: str) -> str:
+    if not os.path.isdir(path):
+        raise FileNotFoundError(errno.ENOENT, f"{keyword}= is not a folder", os.fspath(path))
     return os.path.abspath(path)
 
 
-def _addresses(samples: Samples, chains: Chains | None, timeline: Timeline) -> dict[str, tuple[Array, Array]]:
-    """For each column of frames, its addresses, after the version of the address space that each is in."""
-    if len(samples) and not any(name in samples for name in ("ip", "callchain", "branch_stack")):
-        raise EventError("there is nothing to symbolize: sample and load 'ip', 'callchain' or 'branch_stack'")
-    ips = samples["ip"] if "ip" in samples else np.zeros(len(samples), np.uint64)
-    modes = samples["cpumode"]
-    if chains and "ip" not in samples:
-        filled = chains.addresses.lengths > 0
-        firsts, modes = chains.addresses.offsets[:-1][filled], modes.copy()
-        ips[filled], modes[filled] = chains.addresses.values[firsts], chains.modes[firsts]
-    wanted = {"frame": (timeline.space_versions(slice(None), modes), ips)}
+def _queries(samples: Samples, chains: Chains | None, history: History) -> dict[str, _Query]:
+    """The addresses behind each column of frames."""
+    queries = {"frame": _own_addresses(samples, chains, history)}
     if chains:
-        wanted["stack"] = timeline.space_versions(chains.addresses.rows, chains.modes), chains.addresses.values
+        queries["stack"] = _Query(history.space_numbers(chains.modes, chains.addresses.rows), chains.addresses.values)
     if "branch_stack" in samples:
         branches = samples.ragged("branch_stack")
         rows = branches.rows
@@ -150,38 +173,74 @@ def _addresses(samples: Samples, chains: Chains | None, timeline: Timeline) -> d
         for end in "from", "to":
             addresses = np.ascontiguousarray(branches.values[f"{end}_ip"])
             modes = np.where(is_guest, np.uint8(CpuMode.GUEST_USER), modes_of(addresses))
-            wanted[f"branch_{end}"] = timeline.space_versions(rows, modes), addresses
-    return wanted
+            queries[f"branch_{end}"] = _Query(history.space_numbers(modes, rows), addresses)
+    return queries
 
 
-def _stack_columns(chains: Chains, found: Array, own: Array, frames: Columns) -> dict[str, Column]:
-    stacks = Ragged(chains.addresses.offsets, found)
-    depths = stacks.lengths
-    filled = np.flatnonzero(depths)
-    outermost = stacks.offsets[1:][filled] - 1
-    # Without frame pointers, a walk of the user's stack finds no caller at all, or strays out of the code.
-    is_alone = (depths[filled] == 1) | (chains.modes[outermost - 1] != CpuMode.USER)
-    has_strayed = (frames["dso"] == UNKNOWN)[found[outermost]]
-    truncated = chains.is_cut.copy()
-    truncated[filled] |= (chains.modes[outermost] == CpuMode.USER) & (is_alone | has_strayed)
-    if len(filled) < len(stacks):
-        stacks = joined_rows(stacks, Ragged(np.arange(len(own) + 1), own).filter(depths == 0))
-    return {"stack": stacks, "truncated": truncated}
+def _own_addresses(samples: Samples, chains: Chains | None, history: History) -> _Query:
+    """Where each sample was taken. If ``ip`` was not sampled, the call chain starts there."""
+    if "ip" in samples:
+        return _Query(history.space_numbers(samples["cpumode"]), samples["ip"])
+    addresses = np.zeros(len(samples), np.uint64)
+    modes = samples["cpumode"].copy()
+    if chains:
+        filled = chains.addresses.lengths > 0
+        firsts = chains.addresses.offsets[:-1][filled]
+        addresses[filled] = chains.addresses.values[firsts]
+        modes[filled] = chains.modes[firsts]
+    return _Query(history.space_numbers(modes), addresses)
 
 
-def _warn_of_missing_mappings(first: Recording, timeline: Timeline) -> None:
+def _resolve_all(resolver: Resolver, history: History, queries: dict[str, _Query]) -> tuple[Resolved, dict[str, Array]]:
+    """One table of frames for all queries, and for each query the location of each of its addresses."""
+    whole, *others = queries.values()
+    if others:
+        whole = _Query(
+            np.concatenate([query.space_numbers for query in queries.values()]),
+            np.concatenate([query.addresses for query in queries.values()]),
+        )
+    located = locate(history.spaces, whole.space_numbers, whole.addresses)
+    ends = np.cumsum([len(query.addresses) for query in queries.values()])
+    return resolver.resolve(located), dict(zip(queries, np.split(located.locations, ends[:-1]), strict=True))
+
+
+def _frame_columns(
+    samples: Samples, chains: Chains | None, resolved: Resolved, locations: dict[str, Array]
+) -> dict[str, Column]:
+    own = locations["frame"].astype(np.intp)
+    dso_of_location = resolved.frames["dso"][resolved.innermost]
+    symbol_of_location = resolved.frames["symbol"][resolved.innermost]
+    columns: dict[str, Column] = {
+        "dso": Labels(dso_of_location.codes.take(own), dso_of_location.names),
+        "symbol": Labels(symbol_of_location.codes.take(own), symbol_of_location.names),
+        "frame": resolved.innermost.take(own),
+    }
+    if chains:
+        stacks = Ragged(chains.addresses.offsets, locations["stack"])
+        columns["stack"] = resolved.stacks(never_empty(stacks, locations["frame"]))
+        columns["truncated"] = truncated(chains, (dso_of_location == UNKNOWN).take(locations["stack"]))
+    if "branch_stack" in samples:
+        for name in "branch_from", "branch_to":
+            columns[name] = Ragged(samples.ragged("branch_stack").offsets, resolved.innermost.take(locations[name]))
+    return columns
+
+
+def _warn_of_missing_mappings(first: Recording, sideband: Sideband) -> None:
     if not len(first.samples):
         return
     if first._is_later_batch:
         warn("the mappings of this batch are in earlier ones; give every batch to one perfev.analysis.Symbolizer")
-    elif not any(isinstance(change, Mmap) for change in timeline.changes):
+    elif not sideband.mappings:
         warn("this recording has no mappings, so its addresses have no names; a Sampler needs 'mmap' in track=")
 
 
 def _warn_of_gaps(recording: Recording, symbolized: Symbolized) -> None:
     if recording.lost_sideband:
         warn(f"{recording.lost_sideband:,} sideband records were lost, so some names may be wrong; use a larger ring")
-    is_timed = all(SampleType.TIME in event.attr.sample_type for event in recording.events)
-    lacking = [name for name, is_there in (("tid", "pid" in symbolized), ("time", is_timed)) if not is_there]
+    lacking = []
+    if "pid" not in symbolized:
+        lacking.append("'tid'")
+    if not all(SampleType.TIME in event.attr.sample_type for event in recording.events):
+        lacking.append("'time'")
     if lacking and (symbolized["dso"] == UNKNOWN).any():
-        warn(f"some samples cannot be matched to their mappings without the field {' and '.join(map(repr, lacking))}")
+        warn(f"some samples cannot be matched to their mappings without the field {' and '.join(lacking)}")

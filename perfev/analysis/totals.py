@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev._util.text import did_you_mean
 from perfev.abi.enums import SampleType
-from perfev.analysis.chains import warn_if_not_unwound
-from perfev.analysis.grouping import counts, distinct, sums
+from perfev.analysis.grouping import counts, distinct, sum_type, sums
+from perfev.analysis.members import Readings, member_names, samples_of_event
+from perfev.analysis.stacks.copies import warn_if_not_unwound
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbolizer import symbolize
 from perfev.errors import EventError, warn
@@ -18,12 +18,23 @@ from perfev.tables.arrays import Array, Column, Labels, Ragged
 from perfev.tables.columns import Columns
 
 _FROM_SYMBOLS = {"comm", "dso", "symbol"}
+_FORMATS = {"share": "percent", "offset": "hex", "bytes": "size"}
 
 
 class Totals(NamedTuple):
+    """A table of totals, and what is needed to add more columns to it."""
+
     table: Columns
-    rows: Array
-    """The row of the table that each sample went to."""
+    groups: Array
+    """The group that each sample went to."""
+    order: Array
+    """The group that each row of the table shows."""
+
+    @property
+    def rows(self) -> Array:
+        """The row of the table that each sample went to."""
+        rows: Array = np.argsort(self.order)[self.groups]
+        return rows
 
 
 def top(
@@ -34,52 +45,63 @@ def top(
     weight: str = "period",
     inclusive: bool = False,
 ) -> Columns:
-    """Totals, largest first: the ``by`` columns, then ``samples``, the sum of ``weight``, and its ``share``.
+    """Add up samples by some columns, and give the totals with the largest first.
 
-    Events are never added together. With several, the table starts with an ``event`` column and has the rows of one
-    after those of another, and a share is of its own event.
+    The table has the ``by`` columns, then ``samples``, the sum of ``weight``, and its ``share``. Events are never
+    added together. With several, the table starts with an ``event`` column and has the rows of one after those of
+    another, and a share is of its own event.
 
-    :param by: columns of the samples. A Recording is symbolized first if they call for it.
-    :param event: only the samples of the event with this name.
+    :param samples: samples or a Recording. A Recording is symbolized first if ``by`` calls for that.
+    :param by: columns of the samples, or of their frames.
+    :param event: only the event with this name. It may be a member of a group such as "{cycles,instructions}:S",
+        whose counts its leader's samples carry.
     :param weight: the column to add up. Where an event has no period, shares are of its samples.
     :param inclusive: count a sample once for everything in its stack, and not only for where it was taken.
+
+    >>> totals = perfev.analysis.top(recording, by="symbol")
+    >>> totals["symbol"][0], totals["share"][0]
+    ('parse', 0.62)
     """
     names = by.replace(",", " ").split() if isinstance(by, str) else list(by)
     if isinstance(samples, Recording):
-        needs_symbols = inclusive or any(name not in samples.samples for name in _FROM_SYMBOLS.intersection(names))
-        samples = symbolize(samples) if needs_symbols else samples.samples
+        samples = _prepared(samples, names, event, inclusive=inclusive)
     if not isinstance(samples, Samples):
         raise TypeError(f"top() takes samples or a Recording, not {type(samples).__name__}")
-    return totals(samples[rows_of_event(samples, event)], names, weight, inclusive=inclusive).table
+    return totals(samples_of_event(samples, event), names, weight, inclusive=inclusive).table
 
 
-def rows_of_event(samples: Samples, event: str | None) -> slice | Array:
-    if event is None:
-        return slice(None)
-    names = dict.fromkeys(each.name for each in samples.events if not each.is_dummy)
-    if event not in names:
-        raise EventError(f"there is no event {event!r}.{did_you_mean(event, names)} There are: {', '.join(names)}")
-    return samples.event_names.isin([event])
+def _prepared(recording: Recording, names: list[str], event: str | None, *, inclusive: bool) -> Samples:
+    """The samples of a recording, with the columns that these totals need."""
+    samples = recording.samples
+    if inclusive or any(name not in samples for name in _FROM_SYMBOLS.intersection(names)):
+        return symbolize(recording)
+    if event in member_names(samples):
+        return samples.with_columns(read_delta=Readings().deltas(recording))
+    return samples
 
 
 def weights_of(samples: Samples, weight: str) -> tuple[Array, Array]:
-    """Each sample's weight, and whether it has one. A sample without a period weighs 1."""
+    """Each sample's weight, and whether it has one. A missing period weighs 1, and any other missing weight 0."""
     if weight == "period" and weight not in samples:
         if any(SampleType.PERIOD in event.attr.sample_type for event in samples.events if not event.is_dummy):
             warn("the samples' periods were left out of fields=, so all samples weigh the same")
         return np.ones(len(samples), np.uint64), np.zeros(len(samples), bool)
-    values, known = samples[weight], samples.valid(weight)
+    values = samples[weight]
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
         raise EventError(f"the column {weight!r} does not hold numbers, so it cannot be a weight")
-    return (values if known.all() else np.where(known, values, values.dtype.type(weight == "period"))), known
+    known = samples.valid(weight)
+    if known.all():
+        return values, known
+    default = 1 if weight == "period" else 0
+    return np.where(known, values, values.dtype.type(default)), known
 
 
 def totals(samples: Samples, by: Sequence[str], weight: str = "period", *, inclusive: bool = False) -> Totals:
+    """The work of :func:`top`."""
     weights, has_weight = weights_of(samples, weight)
     events = samples.event_names
-    whole = sums(events.codes, weights, len(events.names))
-    sampled = np.flatnonzero(counts(events.codes, len(events.names)))
-    names = list(dict.fromkeys(["event"] * (len(sampled) > 1) + list(by)))
+    event_totals, sampled_events = _totals_of_events(events, weights)
+    names = list(dict.fromkeys(["event", *by] if len(sampled_events) > 1 else by))
     if clash := {"samples", "share", weight}.intersection(names):
         raise EventError(f"cannot total by {clash.pop()!r}, which is a column of the result")
     if inclusive:
@@ -88,23 +110,39 @@ def totals(samples: Samples, by: Sequence[str], weight: str = "period", *, inclu
     else:
         keys = _keys(samples, names)
 
-    examples, codes = distinct(*(_numbers(keys) or [events.codes]))
-    total = sums(codes, weights, len(examples))
-    keys, of_event = keys[examples], events.codes[examples]
-    ties = [_sort_key(keys[name]) for name in reversed(names)]
-    order = np.lexsort([*ties, -total.astype(float), of_event])
+    examples, groups = distinct(*(_as_integers(keys) or [events.codes]))
+    groups = groups.astype(np.intp)
+    keys = keys[examples]
+    event_of_group = events.codes[examples]
+    total = sums(groups, weights, len(examples))
     columns: dict[str, Column] = {name: keys[name] for name in names}
-    columns["samples"] = counts(codes, len(examples))
+    columns["samples"] = counts(groups, len(examples))
     columns[weight] = total
-    columns["share"] = total / np.where(whole == 0, 1, whole)[of_event]
-    valid = {name: keys.valid(name) for name in names} | {weight: has_weight[examples]}
-    title = events.names[sampled[0]] if len(sampled) == 1 else ""
-    table = Columns(columns, valid=valid, title=title, formats={"share": "percent", "offset": "hex", "bytes": "size"})
-    return Totals(table[order], np.argsort(order).astype(codes.dtype)[codes])
+    columns["share"] = total / np.where(event_totals == 0, 1, event_totals)[event_of_group]
+    valid = {name: keys.valid(name) for name in names}
+    valid[weight] = has_weight[examples]
+    title = sampled_events[0] if len(sampled_events) == 1 else ""
+    table = Columns(columns, valid=valid, title=title, formats=_FORMATS)
+
+    # lexsort goes by its last key first: the event, then the total, and for equal totals the names.
+    tie_breakers = [_sort_key(keys[name]) for name in reversed(names)]
+    order = np.lexsort([*tie_breakers, -total.astype(float), event_of_group])
+    return Totals(table[order], groups, order)
+
+
+def _totals_of_events(events: Labels, weights: Array) -> tuple[Array, list[str]]:
+    """The total weight of each event, and the names of the events that have samples."""
+    codes = events.codes
+    if len(codes) and codes.min() == codes.max():
+        # With samples of only one event, which is usual, a plain sum does it several times faster.
+        total = weights.sum(keepdims=True, dtype=sum_type(weights))
+        return sums(codes[:1], total, len(events.names)), [events[0]]
+    sampled = np.flatnonzero(counts(codes, len(events.names)))
+    return sums(codes, weights, len(events.names)), [events.names[code] for code in sampled]
 
 
 def _keys(samples: Samples, names: Sequence[str]) -> Columns:
-    """Those columns, of the samples or else of their frames."""
+    """Those columns of the samples, or else of their frames."""
     columns: dict[str, Column] = {}
     for name in names:
         if name == "event":
@@ -122,35 +160,49 @@ def _keys(samples: Samples, names: Sequence[str]) -> Columns:
 
 
 def _stack_keys(samples: Samples, names: Sequence[str]) -> tuple[Columns, Array]:
-    """The keys of every frame of every stack, once for a sample however often they recur, and those samples."""
+    """The keys of every frame of every stack, and the sample that each belongs to.
+
+    A key that recurs in one stack, as it does in a recursive function, is given only once.
+    """
     if not isinstance(samples, Symbolized) or not any(name in samples.frames for name in names):
         raise EventError("inclusive totals need symbolized samples, and a column of their frames such as 'symbol'")
     warn_if_not_unwound(samples)
     stacks = samples.stacks
-    of_frames = Columns({name: samples.frames[name] for name in names if name in samples.frames})
+    frame_keys = Columns({name: samples.frames[name] for name in names if name in samples.frames})
+    _, key_of_frame = distinct(*_as_integers(frame_keys))
     rows = stacks.rows
-    once, _ = distinct(rows, distinct(*_numbers(of_frames))[1][stacks.values])
-    rows, of_frames = rows[once], of_frames[stacks.values[once]]
-    others = [name for name in names if name not in of_frames]
-    if not others:
-        return of_frames, rows
-    return _keys(samples, others)[rows].with_columns(**{name: of_frames[name] for name in of_frames.columns}), rows
+    once, _ = distinct(rows, key_of_frame[stacks.values])
+    rows = rows[once]
+    frame_keys = frame_keys[stacks.values[once]]
+
+    other_names = [name for name in names if name not in frame_keys]
+    if not other_names:
+        return frame_keys, rows
+    sample_keys = _keys(samples, other_names)[rows]
+    return sample_keys.with_columns(**{name: frame_keys[name] for name in frame_keys.columns}), rows
 
 
-def _numbers(keys: Columns) -> list[Array]:
-    """Integers that are equal where the rows are. A gap differs from every value."""
-    found = []
+def _as_integers(keys: Columns) -> list[Array]:
+    """Columns of integers that are equal exactly where the rows are. A gap differs from every value."""
+    integers = []
     for name in keys.columns:
-        column, valid = keys[name], keys.valid(name)
+        column = keys[name]
         if isinstance(column, Labels):
             column = column.codes
         elif column.dtype.kind not in "biu":
-            column = np.unique(column, return_inverse=True)[1]
-        found += [column] if valid.all() else [column * valid, valid]
-    return found
+            _, column = np.unique(column, return_inverse=True)
+        valid = keys.valid(name)
+        if valid.all():
+            integers.append(column)
+        else:
+            integers += [np.where(valid, column, column.dtype.type(0)), valid]
+    return integers
 
 
 def _sort_key(column: Array | Labels) -> Array:
+    """Integers that sort as the values do."""
     if isinstance(column, Labels):
-        return np.argsort(np.argsort(np.array(column.names, object)))[column.codes]
+        ranks = np.empty(len(column.names), np.intp)
+        ranks[sorted(range(len(ranks)), key=column.names.__getitem__)] = np.arange(len(ranks))
+        return ranks[column.codes]
     return np.unique(column, return_inverse=True)[1]

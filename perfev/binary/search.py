@@ -14,6 +14,7 @@ from perfev.binary.build_id import build_id_in, same_build
 from perfev.binary.elf import Elf, ElfError
 from perfev.binary.files import Watch, open_elf
 from perfev.binary.finders import BINARY_FINDERS, DEBUG_FINDERS, VDSO, Candidate, Folders, Wanted
+from perfev.errors import Message, Remedy
 
 _LOW_HALF = 0xFFFFFFFF
 _IOC_READ = 0x4000_0000 if os.uname().machine.startswith("ppc") else 0x8000_0000
@@ -25,6 +26,7 @@ class Unusable(Exception):
 
     def __init__(self, reason: str, *, is_mismatch: bool = False) -> None:
         super().__init__(reason)
+        self.reason = reason
         self.is_mismatch = is_mismatch
 
     @classmethod
@@ -106,7 +108,11 @@ class Search:
                 raise Unusable(f"its build id is {shown}, but {wanted.build_id.hex()} was recorded", is_mismatch=True)
         elif wanted.path != VDSO and self.folders.symfs is None and not _has_identity(elf.file, wanted):
             raise Unusable(
-                "no build id was recorded, and this is not the file that was mapped; symfs='/' uses it regardless",
+                Message(
+                    "no build id was recorded, and this is not the file that was mapped; ",
+                    Remedy.SYMFS_ROOT,
+                    " uses it regardless",
+                ),
                 is_mismatch=True,
             )
         return bool(elf.code_segments) and not elf.is_debug_file

@@ -31,11 +31,9 @@ def uprobe(
     :param name: the event's name; by default "library:symbol".
     :param host: the machine whose uprobe PMU to use; by default this one.
 
-    Example::
-
-        with perfev.Counters(perfev.uprobe("libc.so.6", "malloc", name="mallocs")) as counters:
-            work()
-        print(counters.read()["mallocs"].value)
+    >>> with perfev.Counters(perfev.uprobe("libc.so.6", "malloc", name="mallocs")) as counters:
+    ...     work()
+    >>> counters.read()["mallocs"].value
     """
     attr = _probe_attr("uprobe", retprobe, host)
     path = loader.find_binary(os.fsdecode(library).strip())
@@ -59,11 +57,9 @@ def kprobe(
     :param name: the event's name; by default "kprobe:function".
     :param host: the machine whose kprobe PMU to use; by default this one.
 
-    Example::
-
-        with perfev.Counters(perfev.kprobe("vfs_read", name="reads")) as counters:
-            work()
-        print(counters.read()["reads"].value)
+    >>> with perfev.Counters(perfev.kprobe("vfs_read", name="reads")) as counters:
+    ...     work()
+    >>> counters.read()["reads"].value
     """
     attr = _probe_attr("kprobe", retprobe, host)
     name = name or f"kprobe:{_place_text(function, retprobe)}"

@@ -1,6 +1,7 @@
 """Each format, read by the program that it is for."""
 
 import contextlib
+import datetime
 import io
 import json
 import os
@@ -15,6 +16,8 @@ import pytest
 
 import perfev
 from perfev import Software, analysis
+from perfev.analysis.exports import pprof as pprof_export
+from perfev.records.metadata import ClockReference
 
 from support import needs
 from support.programs import Script, run
@@ -207,7 +210,7 @@ def test_a_failure_leaves_the_old_file(made_up, tmp_path):
 
 
 def test_importing_loads_no_library_that_may_go_unused():
-    code = "import sys, perfev.analysis; print(*{'elftools', 'multi_demangle', 'pyarrow', 'pandas'} & set(sys.modules))"
+    code = "import sys, perfev.analysis; print(*{'gzip', 'multi_demangle', 'pyarrow', 'pandas'} & set(sys.modules))"
     assert run(sys.executable, "-c", code).strip() == ""
 
 
@@ -228,3 +231,40 @@ def test_file_objects_and_pipes_get_what_a_path_does(write, made_up, tmp_path):
     assert found == [(tmp_path / "named").read_bytes()] * 4
     with pytest.raises(TypeError, match="takes bytes, not StringIO"):
         write(samples, io.StringIO())
+
+
+@pytest.mark.parametrize("name", ["block 42", "block 4.2", "block 42 ", "block  -1", "42", "v 2 of it"])
+def test_a_folded_line_has_one_number_and_is_no_comment(name, tmp_path):
+    (tmp_path / "tmp").mkdir()
+    (tmp_path / "tmp/perf-5.map").write_text(f"1000 10 {name}\n")
+    script = Script().comm(5, "# 1").mmap(5, 0x1000, 0x1000, "//anon").sample(5, 0x1000, period=7)
+    analysis.write_folded(perfev.symbolize(script.recording(), symfs=tmp_path), tmp_path / "out")
+    stack, weight = (tmp_path / "out").read_text().rsplit(maxsplit=1)
+    assert not re.search(r"^#|\s-?[\d.]+$", stack)
+    assert (stack.encode().decode("unicode_escape"), weight) == (f"# 1;{name}", "7")
+
+
+@needs("program:go")
+def test_pprof_has_the_time_the_period_and_the_addresses(tmp_path):
+    build_id, script = b"\xab" * 20, Script()
+    script.mmap(5, 0x70000000, 0x4000, "/no/a", 0x3000, build_id=build_id)
+    script.sample(5, 0x70001234, period=900).sample(5, 0x70002468, period=1100)
+    start = datetime.datetime(2020, 2, 3, tzinfo=datetime.timezone.utc)
+    clock = ClockReference(clockid=1, wall_time=int(start.timestamp()) * 10**9, sample_time=2)
+    analysis.write_pprof(script.recording(clock=clock), tmp_path / "out.pb.gz")
+    raw = run("go", "tool", "pprof", "-raw", tmp_path / "out.pb.gz", env=os.environ | {"TZ": "UTC"})
+    assert "PeriodType: cpu-clock nanoseconds\nPeriod: 1000\nTime: 2020-02-03 00:00:00 +0000 UTC\nDuration: 1ns" in raw
+    assert sorted(re.findall(r"(0x\w+) M=1 unknown in a", raw)) == ["0x70001234", "0x70002468"]
+    assert f"0x70001000/0x70003000/0x4000 /no/a {build_id.hex()}" in raw
+
+
+def test_pprof_refuses_more_events_than_its_format_suits(tmp_path):
+    script = Script(*range(100, 100 + pprof_export.MAX_EVENTS + 1)).mmap(5, 0x1000, 0x1000, "/no/a")
+    for number in range(len(script.attrs)):
+        script.sample(5, 0x1000, event=number)
+    samples = perfev.symbolize(script.recording())
+    with pytest.raises(perfev.EventError, match=r"257 events are over the limit of 256.*event="):
+        analysis.write_pprof(samples, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    analysis.write_pprof(samples[1:], tmp_path / "out")
+    analysis.write_pprof(samples, tmp_path / "out", event=samples.events[7].name)

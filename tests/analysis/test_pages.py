@@ -9,7 +9,7 @@ import pytest
 
 import perfev
 from perfev import PerfevWarning, SampleType, analysis
-from perfev.analysis import page_tables
+from perfev.analysis.memory import page_tables
 from perfev.records.metadata import MemoryTopology
 
 from support import needs, system, workload
@@ -188,3 +188,21 @@ def test_samples_go_stale_when_pages_are_collapsed():
         pytest.skip("needs MADV_COLLAPSE")
     assert set(samples["data_page_size"]) == {PAGE}
     assert HUGE_PAGE in perfev.pages(memory.array)["page_size"]
+
+
+def test_a_guard_region_is_not_in_swap():
+    guard_install = 102
+    with mmap.mmap(-1, 3 * PAGE, flags=mmap.MAP_PRIVATE) as memory:
+        memory[:] = bytes(3 * PAGE)
+        try:
+            memory.madvise(guard_install, PAGE, PAGE)
+        except OSError:
+            pytest.skip("needs a kernel with guard regions")
+        table = analysis.pages(memory)
+    assert (table["present"].tolist(), table["swapped"].any()) == ([True, False, True], False)
+
+
+def test_swap_entries_and_markers_as_root_and_others_see_them():
+    swapped, guard = 1 << 62, 1 << 58
+    entries = np.array([swapped, swapped | 77 << 5 | 1, swapped | guard, swapped | 0x9F, 1 << 63 | 0x1F], np.uint64)
+    assert page_tables.is_swapped(entries).tolist() == [True, True, False, False, False]

@@ -1,5 +1,7 @@
 """Which mapping and which name a sample gets, as processes change."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -120,3 +122,36 @@ def test_missing_mappings_are_explained(tmp_path):
     assert set(perfev.symbolize(first)["dso"]) == {"a"}
     with pytest.warns(perfev.PerfevWarning, match="in earlier ones"):
         perfev.symbolize(second)
+
+
+@pytest.mark.parametrize("then", ["nothing", "the child maps", "the parent maps"])
+def test_forks_share_the_mappings_of_their_parent(then):
+    """A copy for each of these forks would take over 90 MB."""
+    count, script = 2000, Script()
+    for number in range(count):
+        script.mmap(1, (number + 1) << 13, 0x1000, "/no/shared")
+    for pid in range(2, count + 2):
+        script.fork(1, pid)
+        if then != "nothing":
+            script.mmap(pid if then == "the child maps" else 1, (pid << 13) + 0x1000, 0x1000, "/no/own")
+        script.sample(pid, 1 << 13)
+    recording = script.recording()
+    tracemalloc.start()
+    try:
+        assert set(perfev.symbolize(recording)["dso"]) == {"shared"}
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_one_huge_mapping_that_is_cut_up_stays_quick_to_search():
+    script = Script().mmap(5, 0, 2**64 - 1, "/no/all")
+    for number in range(3000):
+        script.mmap(5, number << 13, 0x1000, "/no/part")
+    assert dsos(script.sample(5, 1500 << 13).sample(5, (1500 << 13) + 0x1000)) == ["part", "all"]
+
+
+def test_grouping_refuses_columns_that_it_would_read_past():
+    for keys in [np.zeros(3, int), np.zeros(2, int)], [np.zeros((3, 0), int)], [np.zeros(3)]:
+        with pytest.raises(TypeError, match="same length"):
+            grouping.distinct(*keys)

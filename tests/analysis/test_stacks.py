@@ -7,6 +7,9 @@ import perfev
 from perfev import BranchSampleType, CpuMode, SampleType, Software
 from perfev import CallchainContext as Context
 from perfev.analysis import flamegraph_html, top
+from perfev.analysis.symbols.source import Names
+from perfev.analysis.symbols.sources import Sources
+from perfev.tables.arrays import Labels
 
 from support import needs
 from support.programs import STACK_FIELDS, Script, built, profile, stack_names
@@ -174,3 +177,28 @@ def test_totals_warn_of_periods_that_were_not_loaded(tmp_path):
     perfev.save(mapped().sample(5, 0x1000, period=7).recording(), tmp_path / "file")
     with pytest.warns(perfev.PerfevWarning, match="periods were left out"):
         top(perfev.load(tmp_path / "file", fields=["ip"]), by="ip")
+
+
+def test_an_empty_lbr_leaves_the_frames_that_the_kernel_walked():
+    script = mapped(sample_type=SampleType.BRANCH_STACK, branch_sample_type=BranchSampleType.CALL_STACK)
+    script.sample(5, KERNEL, Context.KERNEL, KERNEL, Context.USER, 0x2000, mode=CpuMode.KERNEL, more=branches())
+    script.sample(5, 0x1010, Context.USER, 0x1010, more=branches()).sample(5, 0x3000, more=branches())
+    samples = perfev.symbolize(script.recording())
+    assert files(samples) == ["kb", "a", "c"]
+    assert samples["truncated"].all()
+
+
+def test_one_location_can_give_several_frames(monkeypatch):
+    class Inlining:
+        """Odd offsets are in a function that was inlined."""
+
+        def names(self, offsets):
+            depths = (offsets % 2 + 1).astype(int)
+            return Names(Labels.of([name for depth in depths for name in ["inlined", "outer"][-depth:]]), depths)
+
+    monkeypatch.setattr(Sources, "of", lambda *arguments: Inlining())
+    script = mapped().sample(5, 0x1001, 0x1001, 0x2001, 0x3002).sample(5, 0x1002).sample(5, 0x2001)
+    samples = perfev.symbolize(script.recording())
+    assert files(samples) == ["aabcc", "a", "bb"]
+    assert stack_names(samples)[0] == ["inlined", "outer", "outer", "inlined", "outer"]
+    assert samples["symbol"].tolist() == ["inlined", "outer", "inlined"]

@@ -1,79 +1,205 @@
-"""pprof's format: a Profile message of protocol buffers, gzipped. The numbers are those of its profile.proto."""
+"""pprof's format: a Profile message of protocol buffers, gzipped."""
 
 import gzip
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from perfev.analysis.exports.profiles import NANOSECONDS, Function, Profile, as_symbolized, profiles_of
+import numpy as np
+
+from perfev._util.text import printable
+from perfev.analysis.exports.profiles import (
+    NANOSECONDS,
+    Function,
+    Profile,
+    all_profiles,
+    chosen_samples,
+    functions_of,
+    is_clock,
+    used_frames,
+)
+from perfev.analysis.exports.protobuf import message, packed, varint
+from perfev.analysis.grouping import groups
+from perfev.analysis.members import member_names
 from perfev.analysis.symbolized import Symbolized
+from perfev.errors import EventError, Message, Remedy
 from perfev.perfdata.destination import Destination, writing
 from perfev.records.recording import Recording
+from perfev.tables.arrays import Array
 
-_SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING, _DEFAULT_SAMPLE_TYPE = 1, 2, 3, 4, 5, 6, 14
-_VARINT, _SIZED = 0, 2
+# In this format every sample has a value for every event, so a file grows as the events times the samples.
+MAX_EVENTS = 256
+_PAGE = 4096
+
+# The numbers of the fields, by the names that they have in profile.proto.
+_PROFILE = {
+    "sample_type": 1,
+    "sample": 2,
+    "mapping": 3,
+    "location": 4,
+    "function": 5,
+    "string_table": 6,
+    "time_nanos": 9,
+    "duration_nanos": 10,
+    "period_type": 11,
+    "period": 12,
+    "default_sample_type": 14,
+}
+_VALUE_TYPE = {"type": 1, "unit": 2}
+_SAMPLE = {"location_id": 1, "value": 2, "label": 3}
+_LABEL = {"key": 1, "str": 2}
+_MAPPING = {
+    "id": 1,
+    "memory_start": 2,
+    "memory_limit": 3,
+    "file_offset": 4,
+    "filename": 5,
+    "build_id": 6,
+    "has_functions": 7,
+}
+_LOCATION = {"id": 1, "mapping_id": 2, "address": 3, "line": 4}
+_LINE = {"function_id": 1}
+_FUNCTION = {"id": 1, "name": 2}
+
+
+class _Strings(dict[str, int]):
+    """The string table. Looking a string up adds it, and gives the number by which messages refer to it."""
+
+    def __missing__(self, text: str) -> int:
+        self[text] = len(self)
+        return self[text]
 
 
 def write_pprof(
     samples: Symbolized | Recording, path: Destination, *, event: str | None = None, weight: str = "period"
 ) -> None:
-    """Write a profile for ``go tool pprof``, with the tag ``comm``.
+    """Write a profile for ``go tool pprof``, with addresses, and with each thread's name as the tag ``comm``.
 
     Each event has two sample types: its name for the weights, and its name with "_samples" for the counts.
+
+    :param samples: symbolized samples, or a Recording.
+    :param path: a path or a binary file object.
+    :param event: only the event with this name. Without it, at most 256 events may have samples.
+    :param weight: the column to add up.
+
+    >>> perfev.analysis.write_pprof(recording, "profile.pb.gz")
     """
-    functions, profiles = profiles_of(as_symbolized(samples), event, weight)
-    with writing(path) as file:
-        file.write(gzip.compress(b"".join(_fields(functions, profiles)), compresslevel=6, mtime=0))
+    chosen = chosen_samples(samples, event)
+    if event is None:
+        _check_event_count(chosen)
+    functions, function_of_frame = functions_of(chosen)
+    profiles = all_profiles(chosen, np.arange(len(chosen.frames)), event, weight)
+
+    strings = _Strings({"": 0})
+    with writing(path) as file, gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packing:
+        # A profile without a sample type is invalid, even if it has no samples.
+        for profile_fields in _samples(profiles or [Profile("none", "count", [])], len(chosen.frames), strings):
+            packing.write(profile_fields)
+        packing.write(b"".join(_locations(chosen, function_of_frame, strings)))
+        packing.write(b"".join(_functions(functions, strings)))
+        if profiles:
+            packing.write(message(_PROFILE, default_sample_type=strings[profiles[0].event]))
+            packing.write(_times(chosen) + _period(chosen, strings))
+        packing.write(b"".join(message(_PROFILE, string_table=text.encode()) for text in strings))
 
 
-def _fields(functions: list[Function], profiles: list[Profile]) -> Iterator[bytes]:
-    strings = {"": 0}
+def _check_event_count(samples: Symbolized) -> None:
+    count = np.count_nonzero(np.bincount(samples.event_names.codes, minlength=1)) + len(member_names(samples))
+    if count > MAX_EVENTS:
+        problem = f"{count:,} events are over the limit of {MAX_EVENTS} for one pprof file; choose one with "
+        raise EventError(Message(problem, Remedy.EVENT))
 
-    def string(text: str) -> int:
-        return strings.setdefault(text, len(strings))
 
-    ids = [_varint(number + 1) for number in range(len(functions))]
-    for position, profile in enumerate(profiles or [Profile("none", "count", [])]):
-        unit = profile.unit if profile.unit == NANOSECONDS else "count"
-        for name, its_unit in (f"{profile.event}_samples", "count"), (profile.event, unit):
-            yield _field(_SAMPLE_TYPE, _message({1: string(name), 2: string(its_unit)}))
-        before, after = bytes(2 * position), bytes(2 * (len(profiles) or 1) - 2 * position - 2)
+def _samples(profiles: list[Profile], frame_count: int, strings: _Strings) -> Iterator[bytes]:
+    """For each event, its two sample types and its samples. A frame's location has the id of its row plus 1."""
+    location_ids = [varint(row + 1) for row in range(frame_count)]
+    labels: dict[str, bytes] = {}
+    for position, profile in enumerate(profiles):
+        unit = NANOSECONDS if profile.unit == NANOSECONDS else "count"
+        fields = [
+            message(_PROFILE, sample_type=_value_type(f"{profile.event}_samples", "count", strings)),
+            message(_PROFILE, sample_type=_value_type(profile.event, unit, strings)),
+        ]
+        zeros_before = bytes(2 * position)
+        zeros_after = bytes(2 * (len(profiles) - position - 1))
         for stack in profile.stacks:
-            locations = b"".join(map(ids.__getitem__, reversed(stack.functions)))
-            values = before + _packed([stack.samples, stack.weight]) + after
-            label = _message({1: string("comm"), 2: string(stack.comm)})
-            yield _field(_SAMPLE, _message({1: locations, 2: values, 3: label}))
-
-    # pprof takes the first mapping for the program, so libraries and the kernel go last.
-    paths = sorted({function.path for function in functions}, key=lambda p: (p[:1] != "/", ".so" in p, p))
-    mappings = {path: number for number, path in enumerate(paths, start=1)}
-    for path, number in mappings.items():
-        yield _field(_MAPPING, _message({1: number, 5: string(path), 7: True}))  # 7: it has its functions' names
-    for number, function in enumerate(functions, start=1):
-        yield _field(_LOCATION, _message({1: number, 2: mappings[function.path], 4: _message({1: number})}))
-        # With no system name, pprof does not try to demangle and shorten the name again.
-        yield _field(_FUNCTION, _message({1: number, 2: string(function.name)}))
-    if profiles:
-        yield _field(_DEFAULT_SAMPLE_TYPE, string(profiles[0].event))
-    yield from (_field(_STRING, text.encode()) for text in strings)
+            if stack.comm not in labels:
+                labels[stack.comm] = message(_LABEL, key=strings["comm"], str=strings[stack.comm])
+            sample = message(
+                _SAMPLE,
+                location_id=b"".join([location_ids[row] for row in reversed(stack.entries)]),
+                value=zeros_before + packed([stack.samples, stack.weight]) + zeros_after,
+                label=labels[stack.comm],
+            )
+            fields.append(message(_PROFILE, sample=sample))
+        yield b"".join(fields)
 
 
-def _varint(number: int) -> bytes:
-    groups = bytearray()
-    while number > 0x7F:
-        groups.append(number & 0x7F | 0x80)
-        number >>= 7
-    groups.append(number)
-    return bytes(groups)
+def _value_type(name: str, unit: str, strings: _Strings) -> bytes:
+    return message(_VALUE_TYPE, type=strings[name], unit=strings[unit])
 
 
-def _packed(numbers: Iterable[int]) -> bytes:
-    return b"".join(map(_varint, numbers))
+def _locations(samples: Symbolized, function_of_frame: Array, strings: _Strings) -> Iterator[bytes]:
+    """A mapping for each image, and a location for each frame.
+
+    Processes share frames, though each may have a file at another address. The addresses here are those of one of
+    them. pprof gets back to the offset in the file by way of the mapping, which spans the pages that have frames.
+    """
+    used = used_frames(samples)
+    paths = samples.frames["path"]
+    images = [(number, used[rows]) for number, rows in groups(samples._image_numbers[used])]
+    images.sort(key=lambda image: _mapping_rank(paths[image[1][0]]))
+    for mapping_id, (number, rows) in enumerate(images, start=1):
+        bias, build_id = samples._placements[number]
+        offsets = samples.frames["offset"][rows].tolist()
+        first = min(offsets) // _PAGE * _PAGE
+        size = (max(offsets) // _PAGE + 1) * _PAGE - first
+        start = (first + bias) % 2**64
+        mapping = message(
+            _MAPPING,
+            id=mapping_id,
+            memory_start=start,
+            memory_limit=min(start + size, 2**64 - 1),
+            file_offset=first,
+            filename=strings[printable(paths[rows[0]])],
+            build_id=strings[build_id.hex() if build_id else ""],
+            has_functions=True,
+        )
+        yield message(_PROFILE, mapping=mapping)
+        for row, offset, function in zip(rows.tolist(), offsets, function_of_frame[rows].tolist(), strict=True):
+            line = message(_LINE, function_id=function + 1)
+            location = message(_LOCATION, id=row + 1, mapping_id=mapping_id, address=(offset + bias) % 2**64, line=line)
+            yield message(_PROFILE, location=location)
 
 
-def _field(number: int, value: int | bytes) -> bytes:
-    if isinstance(value, int):
-        return _packed([number << 3 | _VARINT, value])
-    return _packed([number << 3 | _SIZED, len(value)]) + value
+def _mapping_rank(path: str) -> tuple[bool, bool, str]:
+    """pprof takes the first mapping for the program, so libraries come after it, and what has no file comes last."""
+    return not path.startswith("/"), ".so" in path, path
 
 
-def _message(fields: dict[int, int | bytes]) -> bytes:
-    return b"".join(_field(number, value) for number, value in fields.items())
+def _functions(functions: list[Function], strings: _Strings) -> Iterator[bytes]:
+    # They get no system_name, because pprof would demangle and shorten that once more.
+    for function_id, function in enumerate(functions, start=1):
+        yield message(_PROFILE, function=message(_FUNCTION, id=function_id, name=strings[function.name]))
+
+
+def _times(samples: Symbolized) -> bytes:
+    """The span from the first sample to the last, and its start if the recording relates its clock to wall time."""
+    if "time" not in samples or not samples.valid("time").any():
+        return b""
+    times = samples["time"][samples.valid("time")]
+    first = int(times.min())
+    fields = message(_PROFILE, duration_nanos=int(times.max()) - first)
+    if clock := samples.metadata.clock:
+        fields += message(_PROFILE, time_nanos=max(clock.wall_time + first - clock.sample_time, 0))
+    return fields
+
+
+def _period(samples: Symbolized, strings: _Strings) -> bytes:
+    """The format has one period, which is the mean one of the first event."""
+    events = samples.event_names
+    rows = np.flatnonzero(events.codes == events.codes.min())
+    if "period" not in samples or not samples.valid("period")[rows].all():
+        return b""
+    event = samples.events[samples["event"][rows[0]]]
+    unit = NANOSECONDS if is_clock(event.attr) else "count"
+    period = round(float(samples["period"][rows].mean()))
+    return message(_PROFILE, period_type=_value_type(printable(event.name), unit, strings), period=period)

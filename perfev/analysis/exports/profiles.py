@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from perfev._util.text import printable
-from perfev.abi.attr import is_software
+from perfev.abi.attr import Attr, is_software
 from perfev.abi.enums import Software
-from perfev.analysis.chains import warn_if_not_unwound
-from perfev.analysis.grouping import distinct, groups, sums
-from perfev.analysis.spaces import UNKNOWN
-from perfev.analysis.symbolized import Symbolized
+from perfev.analysis.grouping import counts, distinct, groups, sums
+from perfev.analysis.members import member_names, samples_of_event
+from perfev.analysis.stacks.copies import warn_if_not_unwound
+from perfev.analysis.symbolized import UNKNOWN, Symbolized
 from perfev.analysis.symbolizer import symbolize
-from perfev.analysis.totals import rows_of_event, weights_of
+from perfev.analysis.totals import weights_of
 from perfev.errors import EventError
 from perfev.records.recording import Recording
 from perfev.tables.arrays import Array, Ragged
@@ -30,79 +30,122 @@ class Function(NamedTuple):
 
 
 class Stack(NamedTuple):
+    """One distinct stack in the threads of one name, and what was sampled there."""
+
     comm: str
-    functions: list[int]
-    """Outermost first."""
+    entries: list[int]
+    """Outermost first. They are the numbers of functions, or of whatever else the format wants."""
     samples: int
     weight: int
 
 
 class Profile(NamedTuple):
-    """The stacks of one event. ``unit`` is NANOSECONDS, "samples" or "count"."""
+    """The stacks of one event, sorted. ``unit`` is NANOSECONDS, "samples" or "count"."""
 
     event: str
     unit: str
     stacks: list[Stack]
 
 
-def as_symbolized(samples: Symbolized | Recording) -> Symbolized:
-    if isinstance(samples, Recording):
-        return symbolize(samples)
+def chosen_samples(data: Symbolized | Recording, event: str | None) -> Symbolized:
+    """The samples of that event with their names, or all samples for None."""
+    samples = symbolize(data) if isinstance(data, Recording) else data
     if not isinstance(samples, Symbolized):
         raise TypeError(f"give a Recording or the result of perfev.symbolize(), not {type(samples).__name__}")
-    return samples
+    return samples_of_event(samples, event)
 
 
-def profiles_of(samples: Symbolized, event: str | None, weight: str) -> tuple[list[Function], list[Profile]]:
-    """A profile for each event that has samples, and the functions that their stacks index."""
-    samples = samples[rows_of_event(samples, event)]
+def all_profiles(samples: Symbolized, entry_of_frame: Array, event: str | None, weight: str) -> list[Profile]:
+    """For a format that holds several events. If none was chosen, the members of sampled groups come last."""
+    profiles = profiles_of(samples, entry_of_frame, weight)
+    # A member has nothing of its own but its counts. Any other weight would only repeat that of its leader.
+    if event is None and weight == "period":
+        for name in member_names(samples):
+            profiles += profiles_of(samples_of_event(samples, name), entry_of_frame, weight)
+    return profiles
+
+
+def profiles_of(samples: Symbolized, entry_of_frame: Array, weight: str) -> list[Profile]:
+    """A profile for each event that has samples. ``entry_of_frame`` says what stands for each frame in a stack."""
     warn_if_not_unwound(samples)
     weights, has_weight = weights_of(samples, weight)
     if weight != "period" and np.any((weights < 0) | (weights % 1 != 0)):
         raise EventError(f"a profile's weights are whole numbers from 0 up, and those of {weight!r} are not")
-    functions, stacks = _functions(samples)
-    comm, events, paths = samples["comm"], samples.event_names, _path_numbers(stacks)
+    frames = samples.stacks
+    stacks = Ragged(frames.offsets, entry_of_frame[frames.values])
+    stack_numbers = _row_numbers(stacks)
+    comm = samples["comm"]
+    events = samples.event_names
+
     profiles = []
     for code, rows in groups(events.codes):
-        examples, codes = distinct(comm.codes[rows], paths[rows])
-        counts, totals = np.bincount(codes), sums(codes, weights[rows].astype(np.uint64), len(examples))
-        lists = (stack[::-1].tolist() for stack in stacks[rows[examples]])
-        found = map(Stack, map(printable, comm[rows[examples]]), lists, counts.tolist(), totals.tolist())
+        examples, codes = distinct(comm.codes[rows], stack_numbers[rows])
+        found = map(
+            Stack,
+            [printable(name) for name in comm[rows[examples]]],
+            [stack[::-1].tolist() for stack in stacks[rows[examples]]],
+            counts(codes, len(examples)).tolist(),
+            sums(codes, weights[rows].astype(np.uint64), len(examples)).tolist(),
+        )
         attr = samples.events[samples["event"][rows[0]]].attr
-        is_clock = is_software(attr, Software.CPU_CLOCK) or is_software(attr, Software.TASK_CLOCK)
-        is_time = is_clock if weight == "period" else weight.endswith("_ns")
-        unit = "samples" if not has_weight[rows[0]] else NANOSECONDS if is_time else "count"
+        unit = _unit(attr, weight) if has_weight[rows[0]] else "samples"
         profiles.append(Profile(printable(events.names[code]), unit, sorted(found)))
-    return functions, profiles
+    return profiles
 
 
-def _functions(samples: Symbolized) -> tuple[list[Function], Ragged]:
-    """The functions in the stacks, sorted, and the stacks as their numbers."""
-    stacks = samples.stacks
-    used = np.flatnonzero(np.bincount(stacks.values, minlength=1))
+def is_clock(attr: Attr) -> bool:
+    """Whether the event counts nanoseconds."""
+    return is_software(attr, Software.CPU_CLOCK) or is_software(attr, Software.TASK_CLOCK)
+
+
+def _unit(attr: Attr, weight: str) -> str:
+    is_time = is_clock(attr) if weight == "period" else weight.endswith("_ns")
+    return NANOSECONDS if is_time else "count"
+
+
+def used_frames(samples: Symbolized) -> Array:
+    """The rows of ``samples.frames`` that are in some stack."""
+    return np.flatnonzero(np.bincount(samples.stacks.values, minlength=1))
+
+
+def functions_of(samples: Symbolized) -> tuple[list[Function], Array]:
+    """The functions that are in some stack, sorted, and for each row of ``samples.frames`` its function's number."""
+    used = used_frames(samples)
     frames = samples.frames[used]
     examples, codes = distinct(frames["path"].codes, frames["symbol"].codes, frames["kernel"])
-    frames = frames[examples]
+    columns = [frames[name][examples].tolist() for name in ("symbol", "dso", "path", "kernel")]
     found = []
-    for symbol, dso, path, is_kernel in zip(
-        *(frames[n].tolist() for n in ("symbol", "dso", "path", "kernel")), strict=True
-    ):
-        name = symbol if symbol != UNKNOWN or dso == UNKNOWN else f"{UNKNOWN} in {dso}"
+    for symbol, dso, path, is_kernel in zip(*columns, strict=True):
+        name = f"{UNKNOWN} in {dso}" if symbol == UNKNOWN and dso != UNKNOWN else symbol
         found.append(Function(printable(name), printable(dso), printable(path), is_kernel))
+
     functions = sorted(set(found))
     numbers = {function: number for number, function in enumerate(functions)}
-    of_frame = np.zeros(len(samples.frames), np.int32)
-    of_frame[used] = np.array([numbers[function] for function in found], np.int32)[codes]
-    return functions, Ragged(stacks.offsets, of_frame[stacks.values])
+    function_of_frame = np.zeros(len(samples.frames), np.int32)
+    function_of_frame[used] = np.array([numbers[function] for function in found], np.int32)[codes]
+    return functions, function_of_frame
 
 
-def _path_numbers(stacks: Ragged) -> Array:
-    """Numbers that are equal where whole rows are, found one depth at a time."""
-    numbers, lengths = np.zeros(len(stacks), np.int64), stacks.lengths
-    rows, depth, used = np.flatnonzero(lengths), 0, 1
+def thread_names(profiles: list[Profile]) -> list[str]:
+    """The distinct names of threads, sorted. Formats without tags show them as the outermost frames."""
+    return sorted({stack.comm for profile in profiles for stack in profile.stacks})
+
+
+def _row_numbers(stacks: Ragged) -> Array:
+    """Numbers that are equal exactly where whole rows are.
+
+    After each round, two rows have the same number if they agree up to that depth. Each round uses new numbers, so a
+    row that has ended differs from those that go on.
+    """
+    numbers = np.zeros(len(stacks), np.int64)
+    lengths = stacks.lengths
+    rows = np.flatnonzero(lengths)
+    depth = 0
+    first_unused = 1
     while len(rows):
         examples, codes = distinct(numbers[rows], stacks.values[stacks.offsets[rows] + depth])
-        numbers[rows] = codes + used
-        depth, used = depth + 1, used + len(examples)
+        numbers[rows] = codes.astype(np.int64) + first_unused
+        first_unused += len(examples)
+        depth += 1
         rows = rows[lengths[rows] > depth]
     return numbers

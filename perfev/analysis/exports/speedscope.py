@@ -3,7 +3,7 @@
 import json
 
 from perfev import __version__
-from perfev.analysis.exports.profiles import NANOSECONDS, as_symbolized, profiles_of
+from perfev.analysis.exports.profiles import NANOSECONDS, all_profiles, chosen_samples, functions_of, thread_names
 from perfev.analysis.symbolized import Symbolized
 from perfev.perfdata.destination import Destination, writing
 from perfev.records.recording import Recording
@@ -12,15 +12,26 @@ from perfev.records.recording import Recording
 def write_speedscope(
     samples: Symbolized | Recording, path: Destination, *, event: str | None = None, weight: str = "period"
 ) -> None:
-    """Write a file for speedscope, with a profile for each event. Equal stacks are merged: it has no time order."""
-    functions, profiles = profiles_of(as_symbolized(samples), event, weight)
-    comms = sorted({stack.comm for profile in profiles for stack in profile.stacks})
-    roots = {comm: number for number, comm in enumerate(comms, start=len(functions))}
+    """Write a file for speedscope. Equal stacks are merged, so its time order means nothing.
+
+    :param samples: symbolized samples, or a Recording.
+    :param path: a path or a binary file object.
+    :param event: only the event with this name. By default each event is a profile of its own.
+    :param weight: the column to add up.
+
+    >>> perfev.analysis.write_speedscope(recording, "profile.speedscope.json")
+    """
+    chosen = chosen_samples(samples, event)
+    functions, function_of_frame = functions_of(chosen)
+    profiles = all_profiles(chosen, function_of_frame, event, weight)
+
     frames = [{"name": function.name, "file": function.path} for function in functions]
+    frame_of_comm = {comm: number for number, comm in enumerate(thread_names(profiles), start=len(frames))}
+    frames += [{"name": comm} for comm in frame_of_comm]
     document = {
         "$schema": "https://www.speedscope.app/file-format-schema.json",
         "exporter": f"perfev {__version__}",
-        "shared": {"frames": frames + [{"name": comm} for comm in comms]},
+        "shared": {"frames": frames},
         "profiles": [
             {
                 "type": "sampled",
@@ -28,7 +39,7 @@ def write_speedscope(
                 "unit": profile.unit if profile.unit == NANOSECONDS else "none",
                 "startValue": 0,
                 "endValue": sum(stack.weight for stack in profile.stacks),
-                "samples": [[roots[stack.comm], *stack.functions] for stack in profile.stacks],
+                "samples": [[frame_of_comm[stack.comm], *stack.entries] for stack in profile.stacks],
                 "weights": [stack.weight for stack in profile.stacks],
             }
             for profile in profiles

@@ -1,176 +1,167 @@
-"""The symbols of the kernel and its modules, from kallsyms or vmlinux."""
+"""The names in the kernel and its modules, from kallsyms or from vmlinux."""
 
 import os
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from perfev._util.lazy import cached_property
-from perfev._util.text import decode, encode
-from perfev.analysis.symbols.files import (
-    KERNEL_NAME,
-    NoSymbols,
-    Search,
-    is_this_kernel,
-    open_regular,
-    recorded_build_id,
-    same_build,
-)
+from perfev.analysis.symbols.functions import functions_of, symbol_table
+from perfev.analysis.symbols.kallsyms import Kallsyms
+from perfev.analysis.symbols.machine import KERNEL_NAME, is_this_kernel, kernel_build_id
+from perfev.analysis.symbols.source import Names
 from perfev.analysis.symbols.table import SymbolTable
-from perfev.binary.build_id import build_id_in_notes
+from perfev.binary.build_id import build_id_in, build_id_in_notes, same_build
+from perfev.binary.elf import Elf, ElfError, SectionType
+from perfev.binary.files import open_regular, state_of
+from perfev.binary.finders import Wanted, by_build_id
+from perfev.binary.search import Search, Unusable
+from perfev.binary.symbols import symbol_section
 from perfev.errors import Message, Remedy
 from perfev.host import files
-from perfev.records.kinds import Mmap
+from perfev.records.kinds import Mmap, Mmap2
 from perfev.records.metadata import Metadata
-from perfev.tables.arrays import Array, Labels
+from perfev.tables.arrays import Array
 
 _RUNNING = "/proc/kallsyms"
-_PAGE = np.uint64(4096)
-_ENDS_OF_CODE = b"_etext", b"_einittext"
 
 
 def module_name(filename: str) -> str:
-    """The name in kallsyms: "[snd_pcm]" for "/lib/modules/6.1/snd-pcm.ko.xz"."""
+    """The name that kallsyms uses: "[snd_pcm]" for "/lib/modules/6.1/snd-pcm.ko.xz"."""
     found = re.fullmatch(r"(.*)\.ko(\.\w+)?", os.path.basename(filename))
     return f"[{found[1].replace('-', '_')}]" if found else filename
 
 
-class Kallsyms:
-    """Lines of "address type name", which for a module go on with a tab and "[module]"."""
-
-    def __init__(self, text: bytes) -> None:
-        self._text = text = text.replace(b"\r", b"").rstrip(b"\n") + b"\n"
-        data = np.frombuffer(text, np.uint8)
-        self._width = width = text.find(b" ")
-        ends = np.flatnonzero(data == ord("\n"))
-        starts = np.append(0, ends[:-1] + 1)
-        whole = ends - starts > width + 3
-        self._starts, self._ends = starts[whole], ends[whole]
-        try:
-            digits = np.lib.stride_tricks.sliding_window_view(data, width)[self._starts].tobytes().decode()
-            self._addresses = np.frombuffer(bytes.fromhex(digits), f">u{width // 2}").astype(np.uint64)
-        except (ValueError, TypeError):
-            raise NoSymbols("its kallsyms is not in the form of /proc/kallsyms", is_mismatch=True) from None
-        if not self._addresses.any():
-            raise NoSymbols("kallsyms hides its addresses from this user; see kernel.kptr_restrict")
-        self._is_code = np.isin(data[self._starts + width + 1], list(b"tTwW"))
-        self._is_core = data[self._ends - 1] != ord("]")
-
-    def address_of(self, name: str) -> int | None:
-        lines = self._lines_ending(b" " + encode(name))
-        return int(self._addresses[lines[0]]) if len(lines) else None
-
-    def table(self, module: str | None = None) -> SymbolTable:
-        lines = self._lines_ending(b"\t" + encode(module)) if module else np.flatnonzero(self._is_core)
-        starts = self._addresses[lines]
-        # There are no sizes: a symbol reaches to the next, and the last to the end of its page.
-        bounds = np.sort(np.append(starts, (starts.max(initial=0) // _PAGE + np.uint64(1)) * _PAGE))
-        ends = bounds[np.minimum(bounds.searchsorted(starts, "right"), len(bounds) - 1)]
-        markers = np.concatenate([self._lines_ending(b" " + name) for name in _ENDS_OF_CODE])
-        keep = self._is_code[lines] & ~np.isin(lines, markers)
-        lines = lines[keep]
-        return SymbolTable(starts[keep], ends[keep], lambda aliases: self._name(lines[aliases[-1]]))
-
-    def _name(self, line: int) -> str:
-        return decode(self._text[self._starts[line] + self._width + 3 : self._ends[line]].partition(b"\t")[0])
-
-    def _lines_ending(self, ending: bytes) -> Array:
-        data, lines = np.frombuffer(self._text, np.uint8), np.flatnonzero(self._ends - self._starts > len(ending))
-        for distance, byte in enumerate(reversed(ending), start=1):
-            lines = lines[data[self._ends[lines] - distance] == byte]
-        return lines
-
-
 class Shifted(NamedTuple):
-    """Symbols that are ``shift`` bytes from where they were in the recording, as after a reboot."""
+    """Symbols that are ``shift`` bytes away from where they were in the recording. Each boot moves the kernel."""
 
     table: SymbolTable
     shift: int
 
-    def names(self, addresses: Array) -> Labels:
-        return self.table.names(addresses + np.uint64(self.shift % 2**64))
+    def names(self, offsets: Array) -> Names:
+        return Names(self.table.names(offsets + np.uint64(self.shift % 2**64)))
 
 
 class Kernel:
-    """The kernel of one recording."""
+    """The kernel of one recording. ``text`` is the mapping of its own code, once that has been seen."""
 
-    def __init__(self, metadata: Metadata, search: Search) -> None:
-        self._metadata, self._search = metadata, search
+    def __init__(self, metadata: Metadata, kallsyms: str | None, *, demangled: bool) -> None:
         self.text: Mmap | None = None
+        self._metadata = metadata
+        self._given_path = kallsyms
+        self._demangled = demangled
+        self._last_read: tuple[object, Kallsyms] | None = None
 
-    def core(self, mapping: Mmap) -> Shifted:
-        """The mapping's name ends in that of a symbol, and its ``pgoff`` is where that symbol was."""
+    def core(self, mapping: Mmap, search: Search) -> Shifted:
+        """The symbols of the kernel itself.
+
+        The mapping is called "[kernel.kallsyms]" and then the name of a symbol, such as "_text". Its ``pgoff`` is
+        where that symbol was, which tells how far the kernel has moved.
+        """
         if not mapping.pgoff:
-            raise NoSymbols("its address was hidden from the user who recorded; see kernel.kptr_restrict")
-        table, address_of = self._vmlinux() if self._path is None else (self._symbols.table(), self._symbols.address_of)
+            raise Unusable("its address was hidden from the user who recorded; see kernel.kptr_restrict")
         anchor = mapping.filename.removeprefix(KERNEL_NAME) or "_text"
-        if (address := address_of(anchor)) is None:
-            raise NoSymbols(f"its symbols lack {anchor}, by which they are placed", is_mismatch=True)
+        path = self._kallsyms_path(search)
+        if path is None:
+            table, address = self._from_vmlinux(anchor, search)
+        else:
+            kallsyms = self._kallsyms(path, search)
+            table, address = kallsyms.table(), kallsyms.address_of(anchor)
+        if address is None:
+            raise Unusable(f"its symbols lack {anchor}, by which they are placed", is_mismatch=True)
         return Shifted(table, address - mapping.pgoff)
 
-    def module(self, mapping: Mmap, build_id: bytes | None) -> Shifted:
+    def module(self, mapping: Mmap, build_id: bytes | None, search: Search) -> Shifted:
+        """The symbols of a module, which is somewhere else each time that it is loaded."""
         name = module_name(mapping.filename)
-        if self._path == _RUNNING:
-            notes = files.read_bytes(f"/sys/module/{os.path.basename(name[1:-1])}/notes/.note.gnu.build-id")
-            if build_id and notes and not same_build(build_id, build_id_in_notes(notes)):
-                raise NoSymbols("the module that is loaded now has another build id", is_mismatch=True)
-        # Modules move at each load, so only a list of modules from the time of the kallsyms can place one.
-        listing = self._path and files.read_text(os.path.join(os.path.dirname(self._path), "modules"))
-        for words in map(str.split, (listing or "").split("\n")):
-            if len(words) >= 6 and f"[{words[0]}]" == name and re.fullmatch("0x[0-9a-f]+", words[5]):
-                return Shifted(self._symbols.table(name), int(words[5], 16) - mapping.addr)
-        if self._search.kallsyms and self.text and self.core(self.text).shift == 0:  # it is from the recorded boot
-            return Shifted(self._symbols.table(name), 0)
-        raise NoSymbols(
+        path = self._kallsyms_path(search)
+        if path == _RUNNING:
+            _check_loaded_module(name, build_id)
+        if path is not None:
+            address = _module_addresses(path, search).get(name)
+            if address is not None:
+                return Shifted(self._kallsyms(path, search).table(name), address - mapping.addr)
+        # If the kernel has not moved, the user's kallsyms is from the recorded boot, and nothing else has either.
+        if self._given_path and self.text and self.core(self.text, search).shift == 0:
+            return Shifted(self._kallsyms(self._given_path, search).table(name), 0)
+        raise Unusable(
             Message("the module is not loaded here; give the kallsyms of the recorded boot with ", Remedy.KALLSYMS)
         )
 
     @property
     def _build_id(self) -> bytes | None:
-        return getattr(self.text, "build_id", None) or recorded_build_id(self._metadata, KERNEL_NAME)
+        if isinstance(self.text, Mmap2) and self.text.build_id:
+            return self.text.build_id
+        return kernel_build_id(self._metadata)
 
-    @cached_property
-    def _path(self) -> str | None:
-        """That of the recorded kernel's kallsyms."""
-        search = self._search
-        if search.kallsyms:
-            return search.kallsyms
+    def _kallsyms_path(self, search: Search) -> str | None:
+        """Where the kallsyms of the recorded kernel is."""
+        if self._given_path:
+            return self._given_path
         if is_this_kernel(self._metadata, self._build_id):
             return _RUNNING
-        copies = [path for path in search.by_build_id(self._build_id, "kallsyms") if path.endswith("kallsyms")]
-        copies += [search.rooted(_RUNNING)] if search.symfs is not None else []
+        copies = [f"{entry}/kallsyms" for entry in search.folders.build_id_entries(self._build_id)]
+        if search.folders.symfs is not None:
+            copies.append(search.folders.rooted(_RUNNING))
         for path in copies:
+            search.watch.add(path)
             if file := open_regular(path):
                 file.close()
                 return path
         return None
 
-    @cached_property
-    def _symbols(self) -> Kallsyms:
-        if not (text := self._path and files.read_bytes(self._path)):
-            raise NoSymbols(f"{self._path} cannot be read")
-        return Kallsyms(text)
+    def _kallsyms(self, path: str, search: Search) -> Kallsyms:
+        """Reading takes long, so it is done again only if the file or the list of modules has changed."""
+        search.watch.add(path)
+        version = path, state_of(path), _module_addresses(path, search)
+        if self._last_read is None or self._last_read[0] != version:
+            text = files.read_bytes(path)
+            if not text:
+                raise Unusable(f"{path} cannot be read")
+            self._last_read = version, Kallsyms(text)
+        return self._last_read[1]
 
-    def _vmlinux(self) -> tuple[SymbolTable, Callable[[str], int | None]]:
-        from perfev.analysis.symbols.binaries import opened
-        from perfev.analysis.symbols.elf import Elf, symbol_table
-
+    def _from_vmlinux(self, anchor: str, search: Search) -> tuple[SymbolTable, int | None]:
+        """The symbols of a vmlinux with the recorded build id, and the address that ``anchor`` has there."""
+        build_id = self._build_id
         release = self._metadata.kernel_release
-        places = f"/boot/vmlinux-{release}", f"/lib/modules/{release}/vmlinux", f"/lib/modules/{release}/build/vmlinux"
-        paths = [*self._search.by_build_id(self._build_id, "elf"), *map(self._search.rooted, places)]
-        paths += [root + place for root in self._search.debug_roots for place in places]
-        for _, file in opened(paths):
-            try:
-                elf = Elf(file)
-                if self._build_id and same_build(self._build_id, elf.build_id) and not elf.is_stripped:
-                    anchors = {name: elf.address_of(name) for name in ("_text", "_stext")}
-                    return symbol_table(elf.symbols(), demangled=self._search.demangle), anchors.get
-            except Exception:  # a damaged file can make the parser raise anything
-                continue
-        raise NoSymbols(
-            Message(
-                "the recording is from another kernel; give its symbols with ", Remedy.KALLSYMS, " or ", Remedy.SYMFS
-            )
-        )
+        usual = f"/boot/vmlinux-{release}", f"/lib/modules/{release}/vmlinux", f"/lib/modules/{release}/build/vmlinux"
+        paths = list(by_build_id(Wanted(KERNEL_NAME, build_id), search.folders))
+        paths += [search.folders.rooted(path) for path in usual]
+        paths += [root + path for root in search.folders.debug_roots for path in usual]
+
+        def is_right(elf: Elf) -> bool:
+            return build_id is not None and same_build(build_id, build_id_in(elf)) and not elf.is_stripped
+
+        elf = search.first(paths, is_right)
+        if elf is None:
+            advice = Message("give its symbols with ", Remedy.KALLSYMS, " or ", Remedy.SYMFS)
+            raise Unusable(Message("the recording is from another kernel; ", advice))
+        try:
+            with elf:
+                symbols = symbol_section(elf, SectionType.SYMTAB)
+                anchors = symbols.named(os.fsencode(anchor)) if symbols else []
+                table = symbol_table(functions_of(elf), demangled=self._demangled)
+        except ElfError as error:
+            raise Unusable.damaged(error) from None
+        return table, anchors[0].value if anchors else None
+
+
+def _check_loaded_module(name: str, build_id: bytes | None) -> None:
+    notes = files.read_bytes(f"/sys/module/{os.path.basename(name[1:-1])}/notes/.note.gnu.build-id")
+    if build_id and notes and not same_build(build_id, build_id_in_notes(notes)):
+        raise Unusable("the module that is loaded now has another build id", is_mismatch=True)
+
+
+def _module_addresses(kallsyms_path: str, search: Search) -> dict[str, int]:
+    """Where each module starts, from the file "modules" beside a kallsyms. The address is a line's sixth word."""
+    path = os.path.join(os.path.dirname(kallsyms_path), "modules")
+    search.watch.add(path)
+    if state_of(path) is None:
+        return {}
+    addresses = {}
+    for line in (files.read_text(path) or "").split("\n"):
+        words = line.split()
+        if len(words) >= 6 and re.fullmatch("0x[0-9a-f]+", words[5]):
+            addresses[f"[{words[0]}]"] = int(words[5], 16)
+    return addresses

@@ -4,38 +4,46 @@ from collections.abc import Callable
 
 import numpy as np
 
-from perfev.analysis.spaces import UNKNOWN
+from perfev.analysis.grouping import distinct, run_starts
+from perfev.analysis.symbolized import UNKNOWN
 from perfev.tables.arrays import Array, Labels
 
-
-def unknown(count: int) -> Labels:
-    return Labels(np.zeros(count, np.int32), [UNKNOWN])
+_NO_SYMBOL = -1
 
 
 class SymbolTable:
-    """``name`` is called only for symbols that are hit, with the numbers of all those that start at one address."""
+    """Finds the symbol that covers an address.
 
-    def __init__(self, starts: Array, ends: Array, name: Callable[[list[int]], str]) -> None:
+    Symbols that start at the same address are aliases. ``choose_name`` gets their positions in ``starts``. It is
+    called only once an address falls in them, since decoding and demangling every name of a file would be slow.
+    """
+
+    def __init__(self, starts: Array, ends: Array, choose_name: Callable[[list[int]], str]) -> None:
         self._order = np.argsort(starts, kind="stable")
-        self._starts, firsts = np.unique(starts[self._order], return_index=True)
-        self._bounds = np.append(firsts, len(starts))
+        firsts = run_starts(starts[self._order])
+        self._alias_bounds = np.append(firsts, len(starts))
+        self._starts = starts[self._order[firsts]]
         self._ends = np.maximum.reduceat(ends[self._order], firsts) if len(starts) else ends
-        # For each symbol, the one up to it that reaches furthest: after a nested symbol, the outer one goes on.
+        # A symbol can lie within another, which goes on after it. So for each symbol, this keeps the one that
+        # reaches furthest among those that start no later.
         reaches_furthest = self._ends == np.maximum.accumulate(self._ends)
         self._outer = np.maximum.accumulate(np.where(reaches_furthest, np.arange(len(firsts)), 0))
-        self._name = name
-        self._names = {-1: UNKNOWN}
-
-    def __len__(self) -> int:
-        return len(self._starts)
+        self._choose_name = choose_name
+        self._names = {_NO_SYMBOL: UNKNOWN}
 
     def names(self, addresses: Array) -> Labels:
-        if not len(self):
-            return unknown(len(addresses))
+        numbers = self._symbol_numbers(addresses)
+        examples, codes = distinct(numbers)
+        hit = numbers[examples].tolist()
+        for number in set(hit).difference(self._names):
+            aliases = self._order[self._alias_bounds[number] : self._alias_bounds[number + 1]]
+            self._names[number] = self._choose_name(aliases.tolist())
+        return Labels(codes, [self._names[number] for number in hit])
+
+    def _symbol_numbers(self, addresses: Array) -> Array:
+        if not len(self._starts):
+            return np.full(len(addresses), _NO_SYMBOL)
         nearest = self._starts.searchsorted(addresses, "right") - 1
-        at = np.where(addresses < self._ends[nearest], nearest, self._outer[nearest])
-        at[(nearest < 0) | (addresses >= self._ends[at])] = -1
-        hit, codes = np.unique(at, return_inverse=True)
-        for number in set(hit.tolist()).difference(self._names):
-            self._names[number] = self._name(self._order[self._bounds[number] : self._bounds[number + 1]].tolist())
-        return Labels(codes, map(self._names.__getitem__, hit.tolist()))
+        numbers = np.where(addresses < self._ends[nearest], nearest, self._outer[nearest])
+        numbers[(nearest < 0) | (addresses >= self._ends[numbers])] = _NO_SYMBOL
+        return numbers

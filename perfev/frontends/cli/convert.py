@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 
 from perfev import analysis
-from perfev.analysis.totals import rows_of_event
+from perfev.analysis.members import rows_of_event
 from perfev.frontends.cli.messages import say
 from perfev.frontends.cli.output import FORMATS, format_named_by, output_path
 from perfev.frontends.cli.progress import Progress
