@@ -7,6 +7,7 @@ import numpy as np
 
 from perfev._util.text import printable
 from perfev.analysis import Symbolized, top
+from perfev.analysis.members import Readings, member_names, samples_of_event
 from perfev.frontends.stack_quality import StackQuality
 from perfev.frontends.tally import Tally
 from perfev.records.recording import Recording
@@ -64,12 +65,11 @@ class Hotspots:
         self._stacks = StackQuality()
         self._unknown_symbols = 0
         self._has_latencies = False
-        self._has_read_values = False
+        self._readings = Readings()
 
     def add(self, batch: Recording, samples: Samples) -> None:
         """Add a batch. ``samples`` are its samples, with the columns to total by."""
         self.tally.add(batch)
-        self._has_read_values |= "read" in samples
         for event in batch.events:
             if not event.is_dummy:
                 self._events.setdefault(event.name, {})
@@ -80,11 +80,21 @@ class Hotspots:
             if "symbol" in self._by:
                 self._unknown_symbols += round(samples.unknown_share * len(samples))
 
+        # In a group that only its leader samples, each other member gets a table from the counts in those samples.
+        if members := member_names(samples):
+            if "read_delta" not in samples:
+                samples = samples.with_columns(read_delta=self._readings.deltas(batch))
+            for name in members:
+                self._add_totals(samples_of_event(samples, name), "period")
+
         weight = "period"
         if self._by_latency and "weight" in samples:
             # The hardware gives most stores no latency. perf counts such a sample as 1, so that it still shows.
             self._has_latencies |= bool(samples["weight"].any())
             samples, weight = samples.with_columns(latency=np.maximum(samples["weight"], 1)), "latency"
+        self._add_totals(samples, weight)
+
+    def _add_totals(self, samples: Samples, weight: str) -> None:
         for totals, count, amount in self._rows(samples, weight, inclusive=False):
             totals.samples += count
             totals.weight += amount
@@ -136,8 +146,6 @@ class Hotspots:
             if len(silent) > _MOST_NAMES:
                 names += f" and {len(silent) - _MOST_NAMES:,} more"
             notes.append(f"no samples of {names}")
-            if self._has_read_values:
-                notes.append("in a group that its leader samples, the others' counts are in the samples' 'read' column")
         if self._unknown_symbols:
             notes.append(f"{self._unknown_symbols / self.tally.samples:.1%} of the samples have no known symbol")
         notes += self._stacks.notes(even_if_few=self._children)

@@ -184,7 +184,7 @@ def test_the_members_of_a_sampled_group_are_explained():
         Pages(10).touch()
     hotspots = Hotspots(["tid"])
     hotspots.add(sampler.recording, sampler.recording.samples)
-    assert re.search("no samples of major-faults\n.*'read' column", repr(hotspots))
+    assert "no samples of major-faults" in repr(hotspots)
 
 
 # Two functions fault, in memory that is too small for a huge page.

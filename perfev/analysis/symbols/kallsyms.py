@@ -75,7 +75,7 @@ class Kallsyms:
 
     def _lines_ending(self, ending: bytes) -> Array:
         """Compares one byte at a time from the end, each time among the lines that are left."""
-        lines = np.flatnonzero(self._last_bytes == ending[-1])
+        lines: Array = np.flatnonzero(self._last_bytes == ending[-1])
         lines = lines[self._ends[lines] - self._starts[lines] > len(ending)]
         for distance, byte in enumerate(reversed(ending), start=1):
             lines = lines[self._bytes[self._ends[lines] - distance] == byte]

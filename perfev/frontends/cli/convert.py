@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 
 from perfev import analysis
-from perfev.analysis.members import rows_of_event
+from perfev.analysis.members import rows_of_event, samples_of_event
 from perfev.frontends.cli.messages import say
 from perfev.frontends.cli.output import FORMATS, format_named_by, output_path
 from perfev.frontends.cli.progress import Progress
@@ -83,10 +83,9 @@ def _parquet_batches(
 ) -> Iterator[Samples]:
     for batch in source.batches(progress):
         tally.add(batch)
-        rows = rows_of_event(batch.samples, options.event)
         if "ip" in batch.samples and not options.no_symbols:
-            symbolized = source.symbolizer(batch)[rows]
+            symbolized = samples_of_event(source.symbolizer(batch), options.event)
             stacks.add(symbolized)
             yield symbolized
         else:
-            yield batch.samples[rows]
+            yield batch.samples[rows_of_event(batch.samples, options.event)]
