@@ -7,7 +7,18 @@ from cffi import FFI
 
 NATIVE = Path(__file__).parent / "_native"
 # The headers that Python sees. Apart from preprocessor lines they hold only what cdef() can parse.
-API_HEADERS = ["system.h", "ring.h", "counters.h", "drain.h", "places.h", "decode.h", "order.h", "distinct.h", "scan.h", "row.h"]
+API_HEADERS = [
+    "system.h",
+    "ring.h",
+    "counters.h",
+    "drain.h",
+    "places.h",
+    "decode.h",
+    "order.h",
+    "distinct.h",
+    "scan.h",
+    "row.h",
+]
 
 
 def _in_project(pattern: str) -> list[str]:

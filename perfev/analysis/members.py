@@ -46,6 +46,8 @@ class Readings:
     def deltas(self, recording: Recording) -> Ragged:
         """For each value in the ``read`` column, how much it has grown since that counter was last read."""
         samples = recording.samples
+        if recording._is_selection and len(samples):
+            warn("in this selection, a group's counts include those of the samples left out; select after symbolize()")
         readings = samples.ragged("read")
         ids = readings.values["id"]
         threads = _counting_threads(samples)[readings.rows]

@@ -73,6 +73,9 @@ class Hotspots:
         for event in batch.events:
             if not event.is_dummy:
                 self._events.setdefault(event.name, {})
+        members = member_names(samples)
+        if members and "read_delta" not in samples:
+            samples = samples.with_columns(read_delta=self._readings.deltas(batch))
         if not len(samples):
             return
         if isinstance(samples, Symbolized):
@@ -81,11 +84,8 @@ class Hotspots:
                 self._unknown_symbols += round(samples.unknown_share * len(samples))
 
         # In a group that only its leader samples, each other member gets a table from the counts in those samples.
-        if members := member_names(samples):
-            if "read_delta" not in samples:
-                samples = samples.with_columns(read_delta=self._readings.deltas(batch))
-            for name in members:
-                self._add_totals(samples_of_event(samples, name), "period")
+        for name in members:
+            self._add_totals(samples_of_event(samples, name), "period")
 
         weight = "period"
         if self._by_latency and "weight" in samples:

@@ -56,6 +56,8 @@ class Recording(Tabular):
 
     _is_later_batch = False
     """Whether earlier batches had records, such as mappings, that are needed to explain this one's samples."""
+    _is_selection = False
+    """Whether ``select`` has left samples out."""
 
     def __init__(
         self,
@@ -168,6 +170,7 @@ class Recording(Tabular):
         part._index = Index(index.sample_places[keep], index.other_places, running_total(keep)[index.other_ranks])
         part._rewritten = {name: values[keep] for name, values in self._rewritten.items()}
         part.samples = self.samples[keep]
+        part._is_selection = self._is_selection or not keep.all()
         return part
 
     def with_columns(self, *, valid: Mapping[str, Array] | None = None, **columns: Column) -> Recording:

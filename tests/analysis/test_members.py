@@ -55,6 +55,8 @@ def test_counts_of_samples_that_were_left_out_go_to_no_other(group):
     assert rows(analysis.top(samples[samples["dso"] == "a"], "dso", event=FAULTS)) == [("a", 2, 7)]
     with pytest.raises(perfev.EventError, match="before selecting"):
         analysis.top(group.samples[2:], "pid", event=FAULTS)
+    with pytest.warns(perfev.PerfevWarning, match="select after symbolize"):
+        analysis.top(group.select([2, 3]), "pid", event=FAULTS)
 
 
 def test_counts_carry_on_from_batch_to_batch():
