@@ -11,9 +11,9 @@ from perfev.frontends.cli.reading import Input, add_input_options
 from perfev.frontends.hotspots import Hotspots
 from perfev.frontends.parsing import Collect, Parser, UsageError
 from perfev.frontends.values import words
+from perfev.records.fields import SCALAR_TYPES
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
-from perfev.tables.arrays import Ragged
 
 _FRAME_KEYS = "dso", "symbol", "path", "offset"
 _SYMBOLIZED_KEYS = "comm", *_FRAME_KEYS
@@ -82,7 +82,7 @@ def _check_keys(samples: Samples, keys: list[str]) -> None:
 def _can_sort_by(samples: Samples, key: str) -> bool:
     if key == "mem":
         return "data_src" in samples
-    return key in _SYMBOLIZED_KEYS or (key in samples and not isinstance(samples[key], Ragged))
+    return key in _SYMBOLIZED_KEYS or (key in samples and key in SCALAR_TYPES)
 
 
 def _samples_with_keys(batch: Recording, source: Input, keys: list[str]) -> Samples:
