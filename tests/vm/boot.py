@@ -19,6 +19,8 @@ def boot(guest: Guest, checkout: Path, results: Path, command: Sequence[str], se
     """Whether the guest ended in time. It leaves console.log in ``results``, and pytest.log and status if it can."""
     (results / "job.sh").write_text(f"cd /checkout && exec {shlex.join(command)}\n")
     root, (kernel, modules) = images.root(guest), images.kernel(guest)
+    if guest.wrap_kernel:
+        kernel = guest.wrap_kernel(kernel, checkout.parent / f"kernel-{guest.name}")
     arguments = [
         *images.emulator(guest),
         *f"-accel tcg {guest.machine} -m 2G -no-reboot".split(),
@@ -26,9 +28,9 @@ def boot(guest: Guest, checkout: Path, results: Path, command: Sequence[str], se
         *("-nic", "none", "-monitor", "none", "-vga", "none", "-display", "none", "-serial", "stdio"),
         *("-kernel", str(kernel), "-initrd", str(_initramfs(root, modules, checkout.parent / guest.name))),
         *("-append", f"console={guest.console} quiet oops=panic panic=-1 {_FASTER} {guest.kernel_arguments}"),
-        *_shared(guest, "root", root, writable=False),
-        *_shared(guest, "checkout", checkout, writable=False),
-        *_shared(guest, "results", results, writable=True),
+        *_shared(guest, 0, "root", root, writable=False),
+        *_shared(guest, 1, "checkout", checkout, writable=False),
+        *_shared(guest, 2, "results", results, writable=True),
     ]
     with open(results / "console.log", "wb") as console:
         try:
@@ -38,13 +40,13 @@ def boot(guest: Guest, checkout: Path, results: Path, command: Sequence[str], se
     return True
 
 
-def _shared(guest: Guest, tag: str, folder: Path, *, writable: bool) -> list[str]:
+def _shared(guest: Guest, number: int, tag: str, folder: Path, *, writable: bool) -> list[str]:
     path = str(folder).replace(",", ",,")
     return [
         "-fsdev",
         f"local,id={tag},path={path},security_model=none,multidevs=remap,readonly={'off' if writable else 'on'}",
         "-device",
-        f"virtio-9p-{guest.virtio_bus},fsdev={tag},mount_tag={tag}",
+        f"virtio-9p-{guest.virtio_bus.format(number=number)},fsdev={tag},mount_tag={tag}",
     ]
 
 

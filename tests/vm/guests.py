@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import linux
+from .imc import shim
 from .simpmu import kernel as simpmu
 
 
@@ -27,6 +28,8 @@ class Guest:
     kernel_arguments: str = ""
     # Further arguments of QEMU's, which name files that have to be made first.
     made_arguments: Callable[[], list[str]] = list
+    # Takes the kernel's image and the name of a new folder, and makes the image that is started in its place.
+    wrap_kernel: Callable[[Path, Path], Path] | None = None
 
     @property
     def compiler(self) -> str:
@@ -113,6 +116,22 @@ GUESTS = {
             console="hvc0",
             virtio_bus="pci",
             exists_for=("test_ppc64le", *_EVERYWHERE),
+        ),
+        Guest(
+            name="powernv",
+            architecture="ppc64le",
+            debian_architecture="ppc64el",
+            kernel="linux-image-powerpc64le",
+            triplet="powerpc64le-linux-gnu",
+            emulator="qemu-system-ppc64",
+            machine="-M powernv10 -smp 8,sockets=2,cores=2,threads=2",
+            console="hvc0",
+            virtio_bus="pci,bus=pcie.{number}",  # each bus has one slot
+            exists_for=("test_imc",),
+            runs_ordinary_tests=False,
+            # The tests start the other CPUs. A busy host would look like a lock-up.
+            kernel_arguments="maxcpus=1 nowatchdog",
+            wrap_kernel=shim.around,
         ),
         _simulated("skylake", _SKYLAKE, f"{_INTEL} energy", cpus="4,sockets=2"),
         _simulated("icelake", _ICE_LAKE, f"{_INTEL} topdown branch_trace"),
