@@ -242,7 +242,7 @@ def open_mode(event):
     return Sampler(event) if event == TRACE else Counters(event)
 
 
-@pytest.mark.parametrize(("first", "second"), itertools.permutations([CORE, THREAD, TRACE], 2))
+@pytest.mark.parametrize(("first", "second"), [*itertools.permutations([CORE, THREAD, TRACE], 2)])
 def test_the_modes_exclude_each_other(first, second):
     with open_mode(first), system.no_leaks():
         with pytest.raises(perfev.ResourceError, match="modes of the same hardware") as caught:
