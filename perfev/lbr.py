@@ -9,39 +9,46 @@ from perfev.errors import EventError, warn
 from perfev.events.branches import branch_sample_type
 from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
-from perfev.tables.arrays import Array, Ragged
+from perfev.tables.arrays import Array, Ragged, running_total, spans
 from perfev.tables.columns import Columns
 
 __all__ = ["basic_blocks", "branch_sample_type", "call_stacks", "hot_edges"]
 
-_B = BranchSampleType
-_WRONG_PATH = 1  # PERF_BR_SPEC_WRONG_PATH
+_WRONG_PATH = 1  # PERF_BR_SPEC_WRONG_PATH: the CPU only speculated on this branch
 _KERNEL_HALF = np.uint64(1 << 63)
-# No code runs this far without a taken branch: entries in between are missing.
+# No code runs this far without a taken branch, so entries must be missing between two that are so far apart.
 _MAX_BLOCK_SIZE = np.uint64(1 << 20)
 
 
 def hot_edges(recording: Recording | Samples, *, by_process: bool = True) -> Columns:
-    """A row for each distinct taken branch, the most frequent first.
+    """Give a row for each distinct taken branch, the most frequent first.
 
     The columns are ``pid``, ``from_ip``, ``to_ip``, ``count``, ``share``, ``mispredicted`` and ``mispredict_rate``.
-    The last two are null where the hardware did not say. ``pid`` is -1 for the kernel's own branches, and for all
-    with ``by_process=False``, which adds up equal addresses of different processes.
+    The last two are null where the hardware did not say. ``pid`` is -1 for the kernel's own branches.
+
+    :param recording: a Recording or samples with branch stacks.
+    :param by_process: if false, equal addresses of different processes are added up, and ``pid`` is always -1.
+
+    >>> edges = perfev.lbr.hot_edges(recording)
+    >>> hex(edges["from_ip"][0]), edges["share"][0]
+    ('0x401136', 0.48)
     """
     samples = _samples_with_branches(recording)
-    stacks, is_usable = _stacks(
-        samples, lambda flags: _B.CALL_STACK not in flags, "hot_edges needs a history of branches, not 'call_stack'"
-    )
-    entries, rows = stacks.values, stacks.rows
+    stacks, is_usable = _stacks(samples, _is_history, "hot_edges needs a history of branches, not 'call_stack'")
+    entries = stacks.values
+    rows = stacks.rows
     kept = np.flatnonzero(_is_branch(entries) & is_usable[rows])
-    sources, targets = entries["from_ip"][kept], entries["to_ip"][kept]
-    (pid, source, target), edge = _distinct(
-        _owners(samples, rows[kept], sources, targets, by_process), sources, targets
-    )
+    sources = entries["from_ip"][kept]
+    targets = entries["to_ip"][kept]
+    owners = _owners(samples, rows[kept], sources, targets, by_process)
+    (pid, source, target), edge_numbers = _distinct(owners, sources, targets)
+
+    # Hardware that does not judge its predictions sets neither of the two flags.
     is_missed = entries["mispred"][kept]
-    count = np.bincount(edge, minlength=len(pid))
-    missed = np.bincount(edge[is_missed], minlength=len(pid))
-    judged = np.bincount(edge[is_missed | entries["predicted"][kept]], minlength=len(pid))
+    is_judged = is_missed | entries["predicted"][kept]
+    count = np.bincount(edge_numbers, minlength=len(pid))
+    missed = np.bincount(edge_numbers[is_missed], minlength=len(pid))
+    judged = np.bincount(edge_numbers[is_judged], minlength=len(pid))
     table = Columns(
         {
             "pid": pid,
@@ -60,24 +67,38 @@ def hot_edges(recording: Recording | Samples, *, by_process: bool = True) -> Col
 
 
 def basic_blocks(recording: Recording | Samples, *, by_process: bool = True) -> Columns:
-    """A row for each distinct run of code from one taken branch to the next, the most frequent first.
+    """Give a row for each distinct run of code from one taken branch to the next, the most frequent first.
 
-    ``start_ip`` is the target of one branch and ``end_ip`` the address of the next. ``count`` says how often the run
-    was seen, and ``timed`` how often with a cycle count; ``cycles`` and ``mean_cycles`` are over those, and null if
-    there are none. ``pid`` is as in :func:`hot_edges`.
+    ``start_ip`` is the target of one branch and ``end_ip`` is the address of the next. ``count`` says how often the
+    run was seen, and ``timed`` how often it came with a count of cycles. ``cycles`` and ``mean_cycles`` are over the
+    timed ones, and are null if there are none. ``pid`` is -1 for the kernel's own code.
+
+    :param recording: a Recording or samples, recorded with ``branches="any"``.
+    :param by_process: if false, equal addresses of different processes are added up, and ``pid`` is always -1.
+
+    >>> blocks = perfev.lbr.basic_blocks(recording)
+    >>> blocks["count"][0], blocks["mean_cycles"][0]
+    (9120, 3.5)
     """
     samples = _samples_with_branches(recording)
     stacks, is_usable = _stacks(samples, _has_every_branch, "basic_blocks needs every taken branch: branches='any'")
-    entries, rows = stacks.values, stacks.rows
-    # The newest entry comes first, so a run ends at one entry and starts at the target of the next.
-    starts, ends, is_branch = entries["to_ip"][1:], entries["from_ip"][:-1], _is_branch(entries)
+    entries = stacks.values
+    rows = stacks.rows
+
+    # The newest entry comes first, so a run ends at one entry and starts at the target of the entry after it.
+    starts = entries["to_ip"][1:]
+    ends = entries["from_ip"][:-1]
+    is_branch = _is_branch(entries)
     are_neighbours = (rows[:-1] == rows[1:]) & is_branch[:-1] & is_branch[1:] & is_usable[rows[1:]]
-    kept = np.flatnonzero(are_neighbours & (starts != 0) & (starts <= ends) & (ends - starts < _MAX_BLOCK_SIZE))
+    is_plausible = (starts != 0) & (starts <= ends) & (ends - starts < _MAX_BLOCK_SIZE)
+    kept = np.flatnonzero(are_neighbours & is_plausible)
     starts, ends, cycles = starts[kept], ends[kept], entries["cycles"][kept]
-    (pid, start, end), block = _distinct(_owners(samples, rows[kept], starts, ends, by_process), starts, ends)
-    count = np.bincount(block, minlength=len(pid))
-    timed = np.bincount(block[cycles > 0], minlength=len(pid))
-    total = np.bincount(block, cycles, minlength=len(pid)).astype(np.int64)
+
+    owners = _owners(samples, rows[kept], starts, ends, by_process)
+    (pid, start, end), block_numbers = _distinct(owners, starts, ends)
+    count = np.bincount(block_numbers, minlength=len(pid))
+    timed = np.bincount(block_numbers[cycles > 0], minlength=len(pid))
+    total = np.bincount(block_numbers, cycles, minlength=len(pid)).astype(np.int64)
     table = Columns(
         {
             "pid": pid,
@@ -95,31 +116,36 @@ def basic_blocks(recording: Recording | Samples, *, by_process: bool = True) -> 
 
 
 def call_stacks(recording: Recording | Samples) -> Ragged:
-    """For each sample of ``branches="call_stack"``, its ``ip`` and then the address of each unreturned call.
+    """Give a list for each sample: its ``ip``, and then the address of each call that has not returned.
 
-    Where ``ip`` does not show which function was called last, because it is in the kernel or was not sampled, that
-    function's entry comes before the calls. The samples of other events have empty rows.
+    ``ip`` does not show which function was called last if it is in the kernel or was not sampled. The entry of that
+    function then comes before the calls. The samples of events with other branch filters have empty lists.
+
+    :param recording: a Recording or samples, recorded with ``branches="call_stack"``.
+
+    >>> [hex(address) for address in perfev.lbr.call_stacks(recording)[0]]
+    ['0x401136', '0x401180']
     """
     samples = _samples_with_branches(recording)
-    stacks, is_usable = _stacks(
-        samples, lambda flags: _B.CALL_STACK in flags, "call_stacks needs branches='call_stack'"
-    )
+    stacks, is_usable = _stacks(samples, _is_call_stack, "call_stacks needs branches='call_stack'")
     calls = stacks.filter(_is_branch(stacks.values) & is_usable[stacks.rows])
     has_calls = calls.lengths > 0
     callee = np.zeros(len(samples), np.uint64)
     callee[has_calls] = calls.values["to_ip"][calls.offsets[:-1][has_calls]]
     has_ip = is_usable & samples.valid("ip") if "ip" in samples else np.zeros(len(samples), bool)
-    left_the_callee = (samples["cpumode"] == CpuMode.KERNEL) & (callee < _KERNEL_HALF)
-    has_callee = has_calls & (left_the_callee | ~has_ip)
+    has_entered_kernel = (samples["cpumode"] == CpuMode.KERNEL) & (callee < _KERNEL_HALF)
+    has_callee = has_calls & (has_entered_kernel | ~has_ip)
 
-    offsets = np.zeros(len(samples) + 1, np.int64)
-    np.cumsum(calls.lengths + has_ip + has_callee, out=offsets[1:])
-    firsts, frames = offsets[:-1], np.empty(offsets[-1], np.uint64)
+    # Each list has up to three parts, in this order: the ip, the callee, and the calls.
+    ip_lengths = has_ip.astype(np.int64)
+    offsets = running_total(ip_lengths + has_callee.astype(np.int64) + calls.lengths)
+    frames = np.empty(offsets[-1], np.uint64)
+    firsts = offsets[:-1]
     if "ip" in samples:
         frames[firsts[has_ip]] = samples["ip"][has_ip]
-    frames[(firsts + has_ip)[has_callee]] = callee[has_callee]
-    shifts = np.repeat(offsets[1:] - calls.offsets[1:], calls.lengths)
-    frames[np.arange(len(shifts)) + shifts] = calls.values["from_ip"]
+    frames[(firsts + ip_lengths)[has_callee]] = callee[has_callee]
+    _, call_positions = spans(offsets[1:] - calls.lengths, calls.lengths)
+    frames[call_positions] = calls.values["from_ip"]
     return Ragged(offsets, frames)
 
 
@@ -131,31 +157,41 @@ def _samples_with_branches(recording: Recording | Samples) -> Samples:
 
 
 def _stacks(samples: Samples, suits: Callable[[BranchSampleType], bool], need: str) -> tuple[Ragged, Array]:
-    """The branch stacks, and for each sample whether its event's filter suits the purpose."""
+    """The branch stacks, and for each sample whether its event's filter suits. ``need`` says what would."""
     attrs = [event.attr for event in samples.events]
     suited = [SampleType.BRANCH_STACK in attr.sample_type and suits(attr.branch_sample_type) for attr in attrs]
     if not any(suited):
         raise EventError(f"{need}; no event here was recorded that way")
-    stacks, is_usable = samples.ragged("branch_stack"), np.array(suited)[samples["event"]]
+    stacks = samples.ragged("branch_stack")
+    is_usable = np.array(suited)[samples["event"]]
     if left_out := np.count_nonzero(stacks.lengths[~is_usable]):
         warn(f"{need}; the stacks of {left_out:,} samples of other events are left out")
     return stacks, is_usable
 
 
+def _is_call_stack(flags: BranchSampleType) -> bool:
+    return BranchSampleType.CALL_STACK in flags
+
+
+def _is_history(flags: BranchSampleType) -> bool:
+    return BranchSampleType.CALL_STACK not in flags
+
+
 def _has_every_branch(flags: BranchSampleType) -> bool:
     # Stacks that `perf inject` makes from a trace have every branch, and no filter at all.
-    is_unfiltered = _B.ANY in flags or not flags & ~_B.HW_INDEX
-    return is_unfiltered and not flags & (_B.IN_TX | _B.NO_TX | _B.CALL_STACK)
+    is_unfiltered = BranchSampleType.ANY in flags or not flags & ~BranchSampleType.HW_INDEX
+    return is_unfiltered and not flags & (BranchSampleType.IN_TX | BranchSampleType.NO_TX | BranchSampleType.CALL_STACK)
 
 
 def _is_branch(entries: Array) -> Array:
+    """The hardware also gives empty entries, and on some CPUs branches that were never really taken."""
     is_filled: Array = (entries["from_ip"] | entries["to_ip"]) != 0
     is_filled &= entries["spec"] != _WRONG_PATH
     return is_filled
 
 
 def _owners(samples: Samples, rows: Array, first: Array, second: Array, by_process: bool) -> Array:
-    """The process in which each pair of addresses has its meaning, or -1 for any."""
+    """The process that each pair of addresses belongs to. It is -1 for a pair in the kernel, which all share."""
     if not (by_process and "pid" in samples):
         return np.full(len(rows), -1, np.int32)
     pids = np.where(samples.valid("pid"), samples["pid"], -1)[rows]
@@ -164,7 +200,7 @@ def _owners(samples: Samples, rows: Array, first: Array, second: Array, by_proce
 
 
 def _distinct(*columns: Array) -> tuple[list[Array], Array]:
-    """The distinct rows of those columns in order, and which of them each row is."""
+    """The distinct rows of those columns, sorted, and for each row the number of the one that it equals."""
     order = np.lexsort(columns[::-1])
     is_first = np.zeros(len(order), bool)
     is_first[:1] = True

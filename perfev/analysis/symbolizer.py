@@ -23,7 +23,7 @@ from perfev.binary.finders import Folders
 from perfev.errors import EventError, StateError, warn
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
-from perfev.tables.arrays import Array, Column, Labels, Ragged
+from perfev.tables.arrays import Array, Column, Ragged
 from perfev.tables.columns import Columns
 from perfev.targets import Path
 
@@ -207,12 +207,12 @@ def _resolve_all(resolver: Resolver, history: History, queries: dict[str, _Query
 def _frame_columns(
     samples: Samples, chains: Chains | None, resolved: Resolved, locations: dict[str, Array]
 ) -> dict[str, Column]:
-    own = locations["frame"].astype(np.intp)
+    own = locations["frame"].astype(np.intp)  # NumPy would convert it again for each use as an index
     dso_of_location = resolved.frames["dso"][resolved.innermost]
     symbol_of_location = resolved.frames["symbol"][resolved.innermost]
     columns: dict[str, Column] = {
-        "dso": Labels(dso_of_location.codes.take(own), dso_of_location.names),
-        "symbol": Labels(symbol_of_location.codes.take(own), symbol_of_location.names),
+        "dso": dso_of_location[own],
+        "symbol": symbol_of_location[own],
         "frame": resolved.innermost.take(own),
     }
     if chains:

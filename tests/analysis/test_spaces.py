@@ -11,6 +11,7 @@ import perfev
 from perfev import CpuMode
 from perfev.analysis import Symbolizer, grouping
 
+from support import encoding
 from support.programs import Script
 
 
@@ -109,6 +110,28 @@ def test_distinct_rows_are_exactly_those_of_numpy(count, kinds):
     examples, codes = grouping.distinct(*keys)
     assert len(examples) == len(set(zip(*(key.tolist() for key in keys), strict=True)))
     assert all(np.array_equal(key[examples][codes], key) for key in keys)
+
+
+@pytest.mark.parametrize("varying", range(6))
+def test_distinct_rows_in_runs_and_beside_constant_columns(varying):
+    rng = np.random.default_rng(varying)
+    lengths = rng.choice([1, 255, 256, 700], 60)
+    types = np.uint8, np.int16, np.int32, np.uint64, bool
+    keys = [np.repeat(rng.integers(0, 3, 60), lengths).astype(dtype) for dtype in types[:varying]]
+    keys.insert(0, np.full(lengths.sum(), 7))
+    numbers = {}
+    expected = [numbers.setdefault(row, len(numbers)) for row in zip(*(key.tolist() for key in keys), strict=True)]
+    examples, codes = grouping.distinct(*keys)
+    assert codes.tolist() == expected
+    assert examples.tolist() == [expected.index(number) for number in range(len(numbers))]
+
+
+def test_a_fork_record_that_is_too_short():
+    script = Script().mmap(5, 0x1000, 0x1000, "/no/a").sample(5, 0x1000)
+    script.attrs[0] = script.attrs[0].replace(sample_id_all=False)
+    script.records.append(encoding.record(perfev.RecordType.FORK, bytes(8)))
+    with pytest.raises(perfev.FormatError, match="too short"):
+        perfev.symbolize(script.recording())
 
 
 def test_missing_mappings_are_explained(tmp_path):

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev.abi.enums import CpuMode
+from perfev.abi.enums import CpuMode, RecordType
 from perfev.analysis.grouping import distinct
 from perfev.analysis.spaces.locate import Space
 from perfev.analysis.spaces.ranges import Ranges
 from perfev.analysis.spaces.sideband import KERNEL, NOBODY, Change, Region, Sideband
 from perfev.analysis.symbolized import UNKNOWN
-from perfev.records.kinds import MISC_BIT_13, MISC_CPUMODE, Comm, Exit, Fork, Ksymbol, Mmap
+from perfev.records.kinds import MISC_CPUMODE, Comm, Ksymbol
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Labels
 
@@ -87,18 +87,18 @@ class Tasks:
 
         # Each moment needs two address spaces: that of its process, and the kernel's.
         owners = np.concatenate([pids[examples], np.full(len(examples), KERNEL)])
-        space_states = _needed_states(sideband.pids, owners, np.tile(changes_seen, 2))
-        name_states = _needed_states(sideband.tids, tids[examples], changes_seen)
+        space_states = _needed_states(sideband.changed_spaces, owners, np.tile(changes_seen, 2))
+        name_states = _needed_states(sideband.named_threads, tids[examples], changes_seen)
 
         spaces = [self.space(pid) for pid in space_states.owners]
         names = [self._name(tid) for tid in name_states.owners]
         ended_before = set(self._ended)
-        for number, (change, pid) in enumerate(zip(sideband.changes, sideband.pids.tolist(), strict=True)):
-            self._apply(change, pid)
+        for number, change in enumerate(sideband.changes()):
+            self._apply(change)
             if (state := space_states.after_change.get(number)) is not None:
-                spaces[state] = self.space(pid)
+                spaces[state] = self.space(change.changed_space)
             if (state := name_states.after_change.get(number)) is not None:
-                names[state] = self._name(name_states.owners[state])
+                names[state] = self._name(change.tid)
         # A task is still sampled for a little while after its Exit record, so it is kept for one more batch.
         self._forget(ended_before & self._ended)
 
@@ -114,26 +114,29 @@ class Tasks:
     def _name(self, tid: int) -> str:
         return self._names.get(tid, UNKNOWN)
 
-    def _apply(self, change: Change, changed_pid: int) -> None:
-        if changed_pid != NOBODY:
-            self._regions[changed_pid] = self._regions_after(change, changed_pid)
-        if isinstance(change, Exit):
+    def _apply(self, change: Change) -> None:
+        if change.changed_space != NOBODY:
+            self._regions[change.changed_space] = self._regions_after(change)
+        if change.type == RecordType.EXIT:
             self._ended.add((change.pid, change.tid))
-        elif isinstance(change, Comm | Fork):
-            self._ended.discard((change.pid, change.tid))
-            self._threads.setdefault(change.pid, {change.pid}).add(change.tid)
-            self._names[change.tid] = change.comm if isinstance(change, Comm) else self._name(change.ptid)
+        elif change.type == RecordType.FORK:
+            self._name_thread(change, self._name(change.parent_tid))
+        elif isinstance(change.record, Comm):
+            self._name_thread(change, change.record.comm)
 
-    def _regions_after(self, change: Change, pid: int) -> Ranges[Region]:
-        if isinstance(change, Ksymbol) and change.flags & _KSYMBOL_UNREGISTER:
-            return self.space(pid).regions.assigned(change.addr, change.len, None)
-        if isinstance(change, Mmap | Ksymbol):
-            return self.space(pid).regions.assigned(change.addr, change.len, change)
-        # perf makes up a Fork for each process that is already running, and sets this bit on it. Such a process
-        # inherits nothing, because records of its own mappings follow.
-        if isinstance(change, Fork) and not change.misc & MISC_BIT_13:
-            return self.space(change.ppid).regions
-        return _NOTHING_MAPPED
+    def _name_thread(self, change: Change, name: str) -> None:
+        self._ended.discard((change.pid, change.tid))
+        self._threads.setdefault(change.pid, {change.pid}).add(change.tid)
+        self._names[change.tid] = name
+
+    def _regions_after(self, change: Change) -> Ranges[Region]:
+        region = change.record
+        if region is None or isinstance(region, Comm):
+            # A new process starts with its parent's mappings. An exec has no parent, and so starts with none.
+            return self._regions.get(change.parent_pid, _NOTHING_MAPPED)
+        regions = self._regions.get(change.changed_space, _NOTHING_MAPPED)
+        is_removed = isinstance(region, Ksymbol) and region.flags & _KSYMBOL_UNREGISTER
+        return regions.assigned(region.addr, region.len, None if is_removed else region)
 
     def _forget(self, ended: set[tuple[int, int]]) -> None:
         """Drop those threads, and each process that has no thread left."""

@@ -7,7 +7,7 @@ from perfev.abi.enums import BranchSampleType, CpuMode
 from perfev.analysis.spaces.replay import History
 from perfev.analysis.stacks.chains import Chains, modes_of
 from perfev.records.samples import Samples
-from perfev.tables.arrays import Ragged
+from perfev.tables.arrays import Ragged, running_total
 
 _USUAL_LBR_DEPTH = 32
 
@@ -28,7 +28,7 @@ def with_lbr_calls(chains: Chains | None, samples: Samples, history: History) ->
     found = lbr.call_stacks(samples[rows])
     lengths = np.zeros(len(samples), np.int64)
     lengths[rows] = found.lengths
-    calls = Ragged(np.append(0, np.cumsum(lengths)), found.values)
+    calls = Ragged(running_total(lengths), found.values)
     # The calls start with the sample's ip. If that is in the kernel, the walked part has it already.
     has_kernel_part = chains.addresses.filter(chains.modes == CpuMode.KERNEL).lengths > 0
     calls = calls.filter(~has_kernel_part[calls.rows] | (modes_of(calls.values) == CpuMode.USER))
