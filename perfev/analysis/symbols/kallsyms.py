@@ -75,8 +75,8 @@ class Kallsyms:
 
     def _lines_ending(self, ending: bytes) -> Array:
         """Compares one byte at a time from the end, each time among the lines that are left."""
-        lines: Array = np.flatnonzero(self._last_bytes == ending[-1])
-        lines = lines[self._ends[lines] - self._starts[lines] > len(ending)]
+        candidates = np.flatnonzero(self._last_bytes == ending[-1])
+        lines: Array = candidates[self._ends[candidates] - self._starts[candidates] > len(ending)]
         for distance, byte in enumerate(reversed(ending), start=1):
             lines = lines[self._bytes[self._ends[lines] - distance] == byte]
         return lines
