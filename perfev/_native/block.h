@@ -1,7 +1,10 @@
-/* Memory that grows without a long pause. realloc may copy tens of MiB, which takes longer than a ring lasts. */
+/* Memory that can grow without a long pause.
+ *
+ * The drain thread collects records in such a block. realloc may copy tens of MiB to make one larger, and a ring
+ * would overflow meanwhile. So a large block is a mapping, which the kernel can enlarge without copying. */
 #pragma once
 #include <stddef.h>
 
-/* Like realloc: `memory` may be NULL, and stays as it is if the result is NULL. */
+/* Makes room for at least `size` bytes. As with realloc, `memory` may be NULL, and is unchanged if the result is. */
 char *block_reserve(char *memory, size_t size);
 void block_free(char *memory);

@@ -22,17 +22,21 @@ static inline const struct pe_layout *layout_at(const struct pe_decoder *decoder
     return layout->head_size <= decoder->size - offset ? layout : NULL;
 }
 
-/* Finds all the fields of the sample at a place. Returns 0 if there is no whole sample. */
-static inline int locate_at(const struct pe_decoder *decoder, struct pe_places places, size_t i, int swap,
+/* Finds the fields of the sample at a place: all of them, or the call chain. Returns 0 if there is no whole sample. */
+static inline int locate_at(const struct pe_decoder *decoder, struct pe_places places, size_t i, int only_callchain,
                             struct fields *fields) {
+    const int swap = needs_swap(decoder);
     const struct pe_layout *layout = layout_at(decoder, places, i);
     if (!layout) return 0;
     size_t offset = offset_at(places, i), size = record_size(decoder->data + offset, swap);
-    return size <= decoder->size - offset && locate(layout, decoder->data + offset, size, swap, fields);
+    if (size > decoder->size - offset) return 0;
+    if (only_callchain) return locate_callchain(layout, decoder->data + offset, size, swap, fields);
+    return locate(layout, decoder->data + offset, size, swap, fields);
 }
 
 static inline void prefetch(const struct pe_decoder *decoder, struct pe_places places, size_t i, size_t position) {
-    if (i < places.count) __builtin_prefetch((const void *)((uintptr_t)decoder->data + offset_at(places, i) + position));
+    if (i >= places.count) return;
+    __builtin_prefetch((const void *)((uintptr_t)decoder->data + offset_at(places, i) + position), 0, 2);
 }
 
 /* How a uint64 column comes out of its word, and what it holds where the sample has no such word. */
@@ -92,12 +96,12 @@ static void fill_block(const struct pe_decoder *decoder, const struct block *blo
 }
 
 static int decode_in_blocks(const struct pe_decoder *decoder, struct pe_places places, const struct pe_columns *columns) {
-    const int swap = needs_swap(decoder);
-    int wants_lengths = 0, wants_tail = 0;
+    int wants_tail = 0;
     for (int column = 0; column < PE_N_RAGGED; column++)
-        if (columns->lengths[column]) wants_lengths = 1;
-    for (int scalar = 0; scalar < PE_N_SCALARS; scalar++)
-        if (columns->scalars[scalar] && !is_always_in_head(scalar)) wants_tail = 1;
+        if (columns->lengths[column] && column != PE_CALLCHAIN) wants_tail = 1;
+    for (size_t event = 0; event < decoder->n_layouts; event++)
+        for (int scalar = 0; scalar < PE_N_SCALARS && decoder->layouts[event].has_tail; scalar++)
+            if (columns->scalars[scalar] && !is_always_in_head(scalar)) wants_tail = 1;
 
     struct block block;
     for (size_t first = 0; first < places.count; first += BLOCK) {
@@ -112,43 +116,16 @@ static int decode_in_blocks(const struct pe_decoder *decoder, struct pe_places p
             block.layouts[i] = layout;
             block.positions[i] = layout->head_positions;
             /* Walking a sample costs several times as much as copying a field, so it is done only when needed. */
-            if (wants_lengths || (wants_tail && layout->has_tail)) {
-                if (!locate_at(decoder, places, first + i, swap, &block.fields[i])) return PE_BAD_SAMPLE;
+            if (wants_tail) {
+                if (!locate_at(decoder, places, first + i, 0, &block.fields[i])) return PE_BAD_SAMPLE;
                 block.positions[i] = block.fields[i].scalar;
+            } else if (columns->lengths[PE_CALLCHAIN]) {
+                if (!locate_at(decoder, places, first + i, 1, &block.fields[i])) return PE_BAD_SAMPLE;
             }
         }
         fill_block(decoder, &block, columns);
     }
     return PE_OK;
-}
-
-/* The usual request is for one column that is in the same position in every sample, so it has a loop of its own. */
-static inline __attribute__((always_inline)) int copy_field(const struct pe_decoder *decoder, struct pe_places places,
-                                                            size_t position, size_t width, void *restrict out) {
-    if (decoder->size < position + width) return places.count ? PE_BAD_SAMPLE : PE_OK;
-    const unsigned char *fields = decoder->data + position;
-    const size_t last_offset = decoder->size - position - width;
-    for (size_t i = 0; i < places.count; i++) {
-        size_t offset = offset_at(places, i);
-        if (offset > last_offset) return PE_BAD_SAMPLE;
-        prefetch(decoder, places, i + 64, position);
-        memcpy((char *)out + i * width, fields + offset, width);
-    }
-    return PE_OK;
-}
-
-/* Gives the number of the one scalar column that is wanted, or -1 if more or other columns are. */
-static int only_scalar(const struct pe_columns *columns) {
-    if (columns->event || columns->cpumode || columns->exact_ip) return -1;
-    for (int column = 0; column < PE_N_RAGGED; column++)
-        if (columns->lengths[column]) return -1;
-    int found = -1;
-    for (int scalar = 0; scalar < PE_N_SCALARS; scalar++) {
-        if (!columns->scalars[scalar]) continue;
-        if (found >= 0) return -1;
-        found = scalar;
-    }
-    return found;
 }
 
 /* Gives the position of a field that can be copied as it is from every sample of every event, or else 0. */
@@ -162,14 +139,69 @@ static size_t common_position(const struct pe_decoder *decoder, int scalar) {
     return position;
 }
 
+/* The usual request is for scalars that are each in the same position in every sample. They are simply copied. */
+struct copy {
+    size_t position, width;
+    char *out;
+};
+
+/* Lists a copy for each column that is wanted. Returns how many, or 0 if any column needs more than a copy. */
+static size_t plan_copies(const struct pe_decoder *decoder, const struct pe_columns *columns, struct copy *copies) {
+    if (columns->event || columns->cpumode || columns->exact_ip) return 0;
+    for (int column = 0; column < PE_N_RAGGED; column++)
+        if (columns->lengths[column]) return 0;
+    size_t count = 0;
+    for (int scalar = 0; scalar < PE_N_SCALARS; scalar++) {
+        if (!columns->scalars[scalar]) continue;
+        size_t position = common_position(decoder, scalar);
+        if (!position) return 0;
+        copies[count++] = (struct copy){position, scalar <= PE_CPU ? 4 : 8, columns->scalars[scalar]};
+    }
+    return count;
+}
+
+static inline __attribute__((always_inline)) void copy_rows(const unsigned char *const *records, size_t rows,
+                                                            size_t position, size_t width, char *restrict out) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < rows; i++) memcpy(out + i * width, records[i] + position, width);
+}
+
+static int copy_columns(const struct pe_decoder *decoder, struct pe_places places, const struct copy *copies,
+                        size_t n_copies) {
+    /* The blocks are small, so that the next rows are on their way from memory while these are copied. */
+    enum { ROWS = 16, AHEAD = 96 };
+    size_t first_byte = SIZE_MAX, last_byte = 0;
+    for (const struct copy *copy = copies; copy < copies + n_copies; copy++) {
+        if (copy->position < first_byte) first_byte = copy->position;
+        if (copy->position + copy->width - 1 > last_byte) last_byte = copy->position + copy->width - 1;
+    }
+    for (size_t first = 0; first < places.count; first += ROWS) {
+        const size_t rows = places.count - first < ROWS ? places.count - first : ROWS;
+        const unsigned char *records[ROWS];
+        for (size_t i = 0; i < rows; i++) {
+            size_t offset = offset_at(places, first + i);
+            if (offset + last_byte >= decoder->size) return PE_BAD_SAMPLE;
+            records[i] = decoder->data + offset;
+            prefetch(decoder, places, first + i + AHEAD, first_byte);
+            if (n_copies > 1) prefetch(decoder, places, first + i + AHEAD, last_byte);
+        }
+        for (const struct copy *copy = copies; copy < copies + n_copies; copy++) {
+            if (copy->width == 4)
+                copy_rows(records, rows, copy->position, 4, copy->out + first * 4);
+            else
+                copy_rows(records, rows, copy->position, 8, copy->out + first * 8);
+        }
+    }
+    return PE_OK;
+}
+
 int pe_decode(const struct pe_decoder *shared, const struct pe_places *places, const struct pe_columns *columns) {
     /* The compiler can tell that no store changes a local copy, and so keeps its fields in registers. */
     const struct pe_decoder decoder = *shared;
-    int scalar = only_scalar(columns);
-    size_t position = scalar >= 0 ? common_position(&decoder, scalar) : 0;
-    if (!position) return decode_in_blocks(&decoder, *places, columns);
-    if (scalar <= PE_CPU) return copy_field(&decoder, *places, position, 4, columns->scalars[scalar]);
-    return copy_field(&decoder, *places, position, 8, columns->scalars[scalar]);
+    struct copy copies[PE_N_SCALARS];
+    size_t n_copies = plan_copies(&decoder, columns, copies);
+    if (n_copies) return copy_columns(&decoder, *places, copies, n_copies);
+    return decode_in_blocks(&decoder, *places, columns);
 }
 
 static inline uint64_t take_word(const unsigned char **at, int swap) {
@@ -251,7 +283,7 @@ int pe_decode_ragged(const struct pe_decoder *decoder, const struct pe_places *l
     for (size_t row = 0; row < places.count; row++) {
         for (size_t position = 0; position < 192; position += 64) prefetch(decoder, places, row + 16, position);
         struct fields fields;
-        if (!locate_at(decoder, places, row, swap, &fields)) return PE_BAD_SAMPLE;
+        if (!locate_at(decoder, places, row, column == PE_CALLCHAIN, &fields)) return PE_BAD_SAMPLE;
         /* The room for this row was measured in an earlier pass, so it is checked before anything is written. */
         size_t length = fields.length[column];
         if ((size_t)(offsets[row + 1] - offsets[row]) != length) return PE_BAD_SAMPLE;
@@ -281,7 +313,7 @@ int pe_find_scalar(const struct pe_decoder *decoder, const struct pe_places *pla
     if (scalar < 0 || scalar >= PE_N_SCALARS) return PE_BAD_SIZE;
     for (size_t row = 0; row < places->count; row++) {
         struct fields fields;
-        if (!locate_at(decoder, *places, row, needs_swap(decoder), &fields)) return PE_BAD_SAMPLE;
+        if (!locate_at(decoder, *places, row, 0, &fields)) return PE_BAD_SAMPLE;
         offsets[row] = fields.scalar[scalar] ? offset_at(*places, row) + fields.scalar[scalar] : 0;
     }
     return PE_OK;

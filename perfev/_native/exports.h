@@ -2,11 +2,13 @@
 #pragma once
 #include <Python.h>
 
-/* The reference is never given up, so the object lasts as long as the process. */
+/* Adds a new object to the dict and returns it, or returns NULL if either it or that step failed. The caller's
+ * reference is never given up, so the object lasts as long as the process. */
 static inline PyObject *export_as(PyObject *dict, const char *name, PyObject *object) {
     return object && !PyDict_SetItemString(dict, name, object) ? object : NULL;
 }
 
+/* The last step of a deallocator. An instance of a type that was made at run time holds a reference to that type. */
 static inline void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);

@@ -161,6 +161,15 @@ static __attribute__((flatten)) int locate_variant(const struct pe_layout *layou
     return !walk.overrun;
 }
 
+__attribute__((flatten)) int is_plainly_whole(const struct pe_layout *layout, const unsigned char *record, size_t size,
+                                              int swap) {
+    if (size < layout->head_size) return 0;
+    struct walk walk = {record, size, layout->head_size, swap, 0};
+    struct fields unused; /* nothing reads it afterwards, so the compiler leaves out every store to it */
+    if (layout->has_tail) locate_tail(layout, &walk, 0, &unused);
+    return !walk.overrun && walk.at == size;
+}
+
 int locate(const struct pe_layout *layout, const unsigned char *record, size_t size, int swap, struct fields *fields) {
     if (size < layout->head_size) return 0;
     int fits = locate_variant(layout, record, size, swap, 0, fields);

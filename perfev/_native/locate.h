@@ -19,3 +19,18 @@ static inline int is_too_much_left(const struct pe_layout *layout, size_t left) 
 
 /* Returns 0 if the fields do not fit in the `size` bytes of the record. */
 int locate(const struct pe_layout *layout, const unsigned char *record, size_t size, int swap, struct fields *fields);
+/* Whether the fields fill the record, as they nearly always do. It is quicker than locate, since it notes nothing. */
+int is_plainly_whole(const struct pe_layout *layout, const unsigned char *record, size_t size, int swap);
+
+/* Does as locate does, but gives only the call chain. That is usually the first field after the head. */
+static inline int locate_callchain(const struct pe_layout *layout, const unsigned char *record, size_t size, int swap,
+                                   struct fields *fields) {
+    if ((layout->sample_type & (SAMPLE_READ | SAMPLE_CALLCHAIN)) != SAMPLE_CALLCHAIN)
+        return locate(layout, record, size, swap, fields);
+    size_t start = (size_t)layout->head_size + 8;
+    if (size < start) return 0;
+    uint64_t count = load64(record + layout->head_size, swap);
+    fields->ragged[PE_CALLCHAIN] = (uint16_t)start;
+    fields->length[PE_CALLCHAIN] = (uint16_t)count;
+    return count <= (size - start) / 8;
+}

@@ -168,13 +168,12 @@ static inline void list_sample(struct scan *scan, size_t offset, size_t event, u
 
 /* A column is decoded long after the scan, so this is where damage is found while it can still be reported. */
 static inline void check_fields(struct scan *scan, const struct pe_layout *layout, size_t offset, size_t size) {
-    int fits = size >= layout->head_size, is_overlong = fits && is_too_much_left(layout, size - layout->head_size);
-    if (layout->has_tail) {
-        struct fields fields;
-        fits = locate(layout, scan->decoder.data + offset, size, scan->swap, &fields);
-        is_overlong = fits && fields.is_overlong;
-    }
-    if (is_overlong) scan->found.overlong++;
+    const unsigned char *record = scan->decoder.data + offset;
+    if (size > layout->head_size) read_ahead(record + layout->head_size, size);
+    if (is_plainly_whole(layout, record, size, scan->swap)) return;
+    struct fields fields;
+    int fits = locate(layout, record, size, scan->swap, &fields);
+    if (fits && fields.is_overlong) scan->found.overlong++;
     if (fits) return;
     if (!scan->found.too_short) scan->found.first_too_short = offset;
     scan->found.too_short++;

@@ -1,4 +1,4 @@
-/* The parts of the kernel's ABI that the C code needs, so that any kernel headers will do. */
+/* The parts of the kernel's ABI that the C code needs. Declaring them here lets it build with old kernel headers. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
@@ -9,7 +9,7 @@ struct pe_header {
     uint16_t size;
 };
 
-/* The first page of an event's mapping. */
+/* The first page of an event's mapping, which the kernel calls perf_event_mmap_page. */
 struct pe_control_page {
     uint32_t version, compat_version, lock, index;
     int64_t offset;
@@ -27,7 +27,7 @@ struct pe_control_page {
 };
 _Static_assert(offsetof(struct pe_control_page, data_head) == 1024, "the ring's head is at 1 KiB");
 
-/* What perf.data puts before a piece of AUX data. */
+/* The record that comes before each piece of AUX data in perf.data. */
 struct pe_auxtrace {
     struct pe_header header;
     uint64_t size, offset, reference;
@@ -72,7 +72,8 @@ enum {
     SAMPLE_KNOWN = (1 << 25) - 1,
 };
 
-#define SAMPLE_HIPERF_SERVER_PIDS (UINT64_C(1) << 31) /* not the kernel's: OpenHarmony adds it */
+/* Linux has no such field. OpenHarmony's kernel adds it, and it occurs in recordings from hiperf. */
+#define SAMPLE_HIPERF_SERVER_PIDS (UINT64_C(1) << 31)
 
 enum { FORMAT_ENABLED = 1, FORMAT_RUNNING = 2, FORMAT_ID = 4, FORMAT_GROUP = 8, FORMAT_LOST = 16 };
 enum { BRANCH_HW_INDEX = 1 << 17, BRANCH_COUNTERS = 1 << 19 };

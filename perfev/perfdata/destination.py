@@ -7,8 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import IO, Any, TypeAlias
 
-from perfev.perfdata.safe_output import SafeOutput as SafeOutput
-from perfev.perfdata.safe_output import descriptor_named
+from perfev.perfdata.safe_output import SafeOutput, descriptor_named
 from perfev.targets import Path
 
 Destination: TypeAlias = Path | IO[Any]

@@ -6,6 +6,7 @@ import numpy as np
 
 from perfev.abi.enums import RecordType
 from perfev.perfdata.destination import Destination, writing
+from perfev.perfdata.inventory import mapped_build_ids
 from perfev.perfdata.writer import Layout
 from perfev.records.recording import Recording
 from perfev.tables.arrays import Array
@@ -51,7 +52,8 @@ def _pieces(recording: Recording) -> Iterator[bytes | memoryview]:
 
     last_records = layout.last_records(recording._loss)
     data_size = int(round_offsets[-1]) + len(last_records)
-    tail, features = layout.tail(data_size, recording._loss, aux_offsets, recording._parts)
+    mapped = mapped_build_ids(decoder, recording._index.other_places)
+    tail, features = layout.tail(data_size, recording._loss, aux_offsets, recording._parts, mapped)
 
     yield layout.head(data_size, features)
     for each in rounds:

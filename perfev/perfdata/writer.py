@@ -1,5 +1,7 @@
 """The layout of a file that perfev writes: the header, the ids, the attrs, the records and the feature sections."""
 
+import dataclasses
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from perfev.abi.attr import SIZES
@@ -10,7 +12,7 @@ from perfev.perfdata.features import MAX_FEATURES, Feature, write_features
 from perfev.perfdata.header import HEADER_SIZE, MAGIC, SECTION_SIZE
 from perfev.perfdata.packing import Packer
 from perfev.records.event import Loss, RecordedEvent
-from perfev.records.metadata import Metadata
+from perfev.records.metadata import BuildId, Metadata
 from perfev.records.sideband import SidebandCodec, frame, padded
 
 # These describe how the file that was read stored its records, which is not how a new file stores them.
@@ -74,14 +76,20 @@ class Layout:
         return self.round_marker + codec.build(RecordType.LOST_SAMPLES, "Q", loss.samples, id=id_)
 
     def tail(
-        self, data_size: int, loss: Loss, aux_offsets: Sequence[int] = (), parts: Mapping[str, bytes] | None = None
+        self,
+        data_size: int,
+        loss: Loss,
+        aux_offsets: Sequence[int] = (),
+        parts: Mapping[str, bytes] | None = None,
+        mapped: Sequence[BuildId] = (),
     ) -> tuple[bytes, list[int]]:
         """Give all that comes after the records, and the numbers of the features in it.
 
         :param aux_offsets: the offset of each AUXTRACE record, from the start of the records.
         :param parts: tagged data to store; see ``Recording._with_parts``.
+        :param mapped: the build ids that the MMAP2 records give.
         """
-        sections = self._sections(aux_offsets)
+        sections = self._sections(aux_offsets, mapped)
         sections[Feature.VERSION] = self._version_section(loss, parts or {})
         numbers = sorted(sections)
         table = []
@@ -91,9 +99,9 @@ class Layout:
             offset += len(sections[number])
         return b"".join([*table, *(sections[number] for number in numbers)]), numbers
 
-    def _sections(self, aux_offsets: Sequence[int]) -> dict[int, bytes]:
+    def _sections(self, aux_offsets: Sequence[int], mapped: Sequence[BuildId]) -> dict[int, bytes]:
         pack = self._packer.pack
-        sections = write_features(self._metadata)
+        sections = write_features(dataclasses.replace(self._metadata, build_ids=self._build_ids(mapped)))
         for number in _STORAGE_FEATURES:
             sections.pop(number, None)
         if own_data.is_version_1(sections.get(own_data.VERSION_1_FEATURE, b"")):
@@ -117,6 +125,18 @@ class Layout:
             entries = [pack("QQ", self.data_offset + offset, _AUXTRACE_RECORD_SIZE) for offset in aux_offsets]
             sections[Feature.AUXTRACE] = pack("Q", len(entries)) + b"".join(entries)
         return sections
+
+    def _build_ids(self, mapped: Sequence[BuildId]) -> tuple[BuildId, ...]:
+        """Give the ids for the BUILD_ID section.
+
+        If a file has that section, `perf buildid-list` lists nothing else. So a section that would have only the
+        kernel's id also gets those of the mapped files. It cannot describe a file that changed during the recording.
+        """
+        known = self._metadata.build_ids
+        if not known:
+            return ()
+        mentions = Counter(each.filename for each in (*known, *mapped))
+        return (*known, *(each for each in mapped if mentions[each.filename] == 1))
 
     def _version_section(self, loss: Loss, parts: Mapping[str, bytes]) -> bytes:
         metadata = self._metadata

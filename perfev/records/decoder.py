@@ -64,8 +64,9 @@ class Decoder:
         return Decoder, (self.data, self.events, self.byteorder, self.file_offset)
 
     @property
-    def origin(self) -> int:
-        return self.file_offset
+    def has_period_field(self) -> bool:
+        """Whether any sample carries its period. If none does, the column comes from the attrs."""
+        return any(SampleType.PERIOD in event.attr.sample_type for event in self.events)
 
     def peek(self, offsets: Array, code: str) -> Array:
         """Read a number with the NumPy type ``code`` at each offset. One that is past the end reads as 0."""
@@ -137,7 +138,7 @@ class Decoder:
         for name in names:
             if name == "event":
                 columns[name] = self._event_column(places)
-            elif name == "period" and not any(SampleType.PERIOD in event.attr.sample_type for event in self.events):
+            elif name == "period" and not self.has_period_field:
                 columns[name] = self._fixed_periods(places)
             elif name in SCALAR_TYPES:
                 columns[name] = arrays[name] = allocate(len(places), SCALAR_TYPES[name])

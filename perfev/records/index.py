@@ -77,6 +77,11 @@ def index_of(decoder: Decoder, framing: Framing | None = None, *, checks: bool =
     return Index(samples.places, others.places, ranks.view(np.int64)), samples.times, others.times
 
 
+def other_places_of(decoder: Decoder, framing: Framing) -> Array:
+    """Give the places of the records that are not samples, in the order of writing."""
+    return _scan(decoder, framing.shares, checks=False)[1].places
+
+
 def _scan(decoder: Decoder, shares: tuple[Share, ...], checks: bool) -> tuple[_Timed, _Timed, list[Any]]:
     """List the samples and the others in the order of writing. Also give a ``struct pe_scanned`` for each share."""
     whole = Share(0, shares[-1].end, sum(share.samples for share in shares), sum(share.others for share in shares))
@@ -158,9 +163,9 @@ def _time_the_untimed(events: tuple[RecordedEvent, ...], samples: _Timed, others
         for number, event in enumerate(events)
         if SampleType.TIME in event.attr.sample_type and not event.attr.sample_id_all
     ]
-    if not untimed_events:
-        return
     rows = np.isin(events_of(others.places), untimed_events)
+    if not rows.any():
+        return
     samples_before = np.searchsorted(offsets_of(samples.places), offsets_of(others.places[rows]))
     earliest_to_come = np.minimum.accumulate(np.append(samples.times, np.uint64(END_OF_TIME))[::-1])[::-1]
     newest_so_far = np.maximum.accumulate(np.append(np.uint64(0), samples.times))

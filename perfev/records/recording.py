@@ -23,6 +23,7 @@ from perfev.records.places import events_of, offsets_of
 from perfev.records.sample import Sample
 from perfev.records.sample_columns import SampleColumns
 from perfev.records.samples import Samples
+from perfev.records.sideband import MISC_AT
 from perfev.records.store import joined as joined
 from perfev.tables.arrays import Array, Column, Labels, Selection, as_selection, running_total
 from perfev.tables.columns import Columns
@@ -40,7 +41,6 @@ _REWRITABLE = SCALAR_TYPES.keys() - HEADER_COLUMNS.keys() - _NOT_REWRITABLE
 _SHOWN_EVENTS = 20
 # This bit in the `misc` of a LOST_SAMPLES record means that `perf record --filter` dropped the samples on purpose.
 BY_BPF_FILTER = 1 << 15
-_MISC_AT = 4
 _LOST_SAMPLES_COUNT_AT = 8
 
 
@@ -112,7 +112,7 @@ class Recording(Tabular):
     def lost_samples(self) -> int:
         """The number of samples that the hardware dropped before they reached a ring."""
         places = self._index.other_places[self._other_types == RecordType.LOST_SAMPLES]
-        misc = self._decoder.peek(offsets_of(places) + _MISC_AT, "u2")
+        misc = self._decoder.peek(offsets_of(places) + MISC_AT, "u2")
         return self._decoder.total(places[misc & BY_BPF_FILTER == 0], _LOST_SAMPLES_COUNT_AT)
 
     @property
@@ -326,7 +326,10 @@ def _sample_columns(decoder: Decoder, places: Array, only: Collection[str] | Non
     if only is not None:
         sampled.intersection_update(only)
     names = [*HEADER_COLUMNS, *(name for name in COLUMNS if name in sampled)]
-    lazy = SampleColumns(decoder, places, len(places))
+    scalars = sampled & SCALAR_TYPES.keys()
+    if not decoder.has_period_field:
+        scalars.discard("period")
+    lazy = SampleColumns(decoder, places, len(places), frozenset(scalars))
     columns: dict[str, Column | LazyColumns] = dict.fromkeys(names, lazy)
     if only is not None:
         # Columns that were asked for by name will be used, and one pass over the bytes decodes them all.

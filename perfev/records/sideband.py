@@ -13,6 +13,8 @@ from perfev.abi.enums import SampleType
 
 HEADER = "IHH"  # type, misc and size
 HEADER_SIZE = 8
+MISC_AT = 4
+SIZE_AT = 6
 PREFIX: dict[ByteOrder, str] = {"little": "<", "big": ">"}
 
 # With sample_id_all, the kernel ends each record with those of these fields that the event's sample_type selects.

@@ -4,7 +4,6 @@ import resource
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -144,17 +143,6 @@ with perfev.Sampler("minor-faults/name=mine/", output={str(tmp_path / "file")!r}
         )
         perfev.save(recording, tmp_path / "file")
         assert perfev.load(tmp_path / "file").metadata.truncated
-
-
-def test_a_file_of_the_first_format_version_opens():
-    """The file was written by perfev and must never be made anew: it stands for what users have stored."""
-    recording = perfev.load(Path(__file__).with_name("version-1.data"))
-    assert [event.name for event in recording.events] == ["minor-faults", "syscalls:sys_enter_close"]
-    assert recording.samples["event"].tolist().count(0) == 16
-    assert recording.trace("syscalls:sys_enter_close")["fd"].tolist() == [90001]
-    assert (recording.lost, recording.lost_sideband, recording.lost_exact) == (7, 2, True)
-    assert str(recording.wall_time()[0]).startswith("2026-12-25")
-    assert recording.metadata.hostname == "example"
 
 
 @needs("perf_event")

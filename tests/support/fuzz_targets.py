@@ -97,7 +97,8 @@ def seeds(target):
         for kind in (*range(1, 9), *range(10, 23), 68, 71, 78)
     ]
     files = [make(*parts, order) for parts, order in made for make in (encoding.pipe_file, encoding.seekable_file)]
-    return [STORED.read_bytes(), encoding.pipe_file(made[0][0][0], sideband), *files]
+    stored = [path.read_bytes() for path in (STORED, STORED.with_name("version-2.data"))]
+    return [*stored, encoding.pipe_file(made[0][0][0], sideband), *files]
 
 
 def _decoder_input(attrs, records, order):

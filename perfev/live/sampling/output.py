@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 from perfev.errors import Message, Remedy, ResourceError
 from perfev.kernel.sink import Sink, SinkStatus
-from perfev.perfdata.aux_index import aux_offsets_in
+from perfev.perfdata.inventory import read_back
 from perfev.perfdata.safe_output import SafeOutput
 from perfev.perfdata.writer import Layout
 from perfev.records.event import Loss, RecordedEvent
-from perfev.records.metadata import Metadata
+from perfev.records.metadata import BuildId, Metadata
 from perfev.targets import Path
 
 
@@ -19,6 +19,7 @@ class OutputFile:
 
     def __init__(self, path: Path, events: Sequence[RecordedEvent], metadata: Metadata) -> None:
         self._layout = Layout(events, metadata)
+        self._events = events
         self._byteorder = metadata.byteorder
         self._file = SafeOutput(path, show_early=True)
         self.is_worth_keeping = False
@@ -35,7 +36,7 @@ class OutputFile:
     ) -> None:
         """Complete the file and give it its name. The sink must be closed.
 
-        :param has_aux: whether there may be AUX data. The records are then read back, to make perf's index of it.
+        :param has_aux: whether there may be AUX data, of which perf needs an index.
         :param parts: tagged data to store; see ``Recording._with_parts``.
         """
         file = self._file
@@ -67,10 +68,13 @@ class OutputFile:
 
     def _write_ending(self, records_size: int, loss: Loss, has_aux: bool, parts: Mapping[str, bytes] | None) -> None:
         file, layout = self._file, self._layout
-        aux_offsets = aux_offsets_in(file.fd, layout.data_offset, records_size, self._byteorder) if has_aux else []
+        aux_offsets: list[int] = []
+        mapped: list[BuildId] = []
+        if has_aux or any(event.attr.build_id for event in self._events):
+            aux_offsets, mapped = read_back(file.fd, layout.data_offset, records_size, self._events, self._byteorder)
         last_records = layout.last_records(loss)
         data_size = records_size + len(last_records)
-        tail, features = layout.tail(data_size, loss, aux_offsets, parts)
+        tail, features = layout.tail(data_size, loss, aux_offsets, parts, mapped)
         file.write_at(layout.data_offset + records_size, last_records)
         file.write_at(layout.data_offset + data_size, tail)
         # The header comes last, since it is what marks the file as finished.
