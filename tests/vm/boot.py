@@ -23,7 +23,7 @@ def boot(guest: Guest, checkout: Path, results: Path, command: Sequence[str], se
         kernel = guest.wrap_kernel(kernel, checkout.parent / f"kernel-{guest.name}")
     arguments = [
         *images.emulator(guest),
-        *f"-accel tcg {guest.machine} -m 2G -no-reboot".split(),
+        *f"-accel {guest.accelerator} {guest.machine} -m 2G -no-reboot".split(),
         *guest.made_arguments(),
         *("-nic", "none", "-monitor", "none", "-vga", "none", "-display", "none", "-serial", "stdio"),
         *("-kernel", str(kernel), "-initrd", str(_initramfs(root, modules, checkout.parent / guest.name))),

@@ -26,6 +26,7 @@ class Guest:
     exists_for: tuple[str, ...]
     runs_ordinary_tests: bool = True
     kernel_arguments: str = ""
+    accelerator: str = "tcg"
     # Further arguments of QEMU's, which name files that have to be made first.
     made_arguments: Callable[[], list[str]] = list
     # Takes the kernel's image and the name of a new folder, and makes the image that is started in its place.
@@ -61,6 +62,8 @@ def _simulated(name: str, cpu: str, modules: str, *, cpus: str = "2", kernel_arg
         virtio_bus="pci",
         exists_for=tuple(f"x86/test_{module}" for module in modules.split()),
         runs_ordinary_tests=False,
+        # The tests run on one CPU at a time, and a thread for each would double the host's work.
+        accelerator="tcg,thread=single",
         # Emulated interrupts are slow, so the kernel would lower the sampling rate.
         kernel_arguments=f"simpmu reboot=t sysctl.kernel.perf_cpu_time_max_percent=0 {kernel_arguments}",
     )

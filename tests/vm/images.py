@@ -25,7 +25,6 @@ _GUEST_PACKAGES = [
     "python3",
     "python3-cffi-backend",
     "python3-numpy",
-    "python3-pyelftools",
     "python3-pytest",
     "python3-pytest-timeout",
     "python3-typing-extensions",
@@ -69,7 +68,7 @@ def root(guest: Guest) -> Path:
             archive.unpack(_GUEST_PACKAGES, folder / "root")
         _configure(folder / "root")
 
-    return _cached(f"root-{guest.debian_architecture}", make) / "root"
+    return _cached(f"system-{guest.debian_architecture}", make) / "root"
 
 
 def kernel(guest: Guest) -> tuple[Path, list[Path]]:
@@ -88,7 +87,7 @@ def kernel(guest: Guest) -> tuple[Path, list[Path]]:
             _copy_module(module, package, folder / "modules")
         shutil.rmtree(package)
 
-    folder = _cached(metapackage, make)
+    folder = _cached(f"package-{metapackage}", make)
     return folder / "kernel", sorted((folder / "modules").iterdir())
 
 

@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from vm.simpmu import cpu
 from vm.x86.common import perf
@@ -23,25 +24,30 @@ RECORD_SIZE = 24
 each_target = pytest.mark.parametrize("target", [Thread(), Process(), Cpus([0])], ids=["Thread", "Process", "Cpus"])
 
 
+def assert_same(branches, expected):
+    assert branches.shape == expected.shape
+    assert np.flatnonzero((branches != expected).any(axis=1))[:3].tolist() == []
+
+
 def jumps(first, count):
     """Branches that all differ."""
     return [cpu.branch(cpu.IP + number, cpu.IP + 2 * number) for number in range(first, first + count)]
 
 
 def pairs(steps):
-    return [(step.ip, step.target) for step in steps]
+    return np.array([(step.ip, step.target) for step in steps], np.uint64)
 
 
 def traced(recording):
     data = b"".join(chunk.data for chunk in recording.aux_chunks())
-    return [(source, target) for source, target, _ in struct.iter_unpack("3Q", data)]
+    return np.frombuffer(data, np.uint64).reshape(-1, 3)[:, :2]
 
 
 @each_target
 def test_every_branch_arrives(target):
     with Sampler(EVENT, target=target) as sampler:
         cpu.execute(jumps(0, 1000))
-    assert traced(sampler.recording) == pairs(jumps(0, 1000))
+    assert_same(traced(sampler.recording), pairs(jumps(0, 1000)))
     assert sampler.recording.lost_aux_bytes == 0
 
 
@@ -50,7 +56,7 @@ def test_a_small_area_wraps():
         for done in range(20):
             cpu.execute(jumps(500 * done, 500))
             sampler.flush()
-    assert traced(sampler.recording) == pairs(jumps(0, 10_000))
+    assert_same(traced(sampler.recording), pairs(jumps(0, 10_000)))
 
 
 @each_target
@@ -61,7 +67,7 @@ def test_nothing_is_traced_while_stopped(target):
         cpu.execute(jumps(1000, 10))
         sampler.start()
         cpu.execute(jumps(10, 10))
-    assert traced(sampler.recording) == pairs(jumps(0, 20))
+    assert_same(traced(sampler.recording), pairs(jumps(0, 20)))
 
 
 @pytest.mark.filterwarnings("ignore::perfev.PerfevWarning")  # of the loss
@@ -75,8 +81,8 @@ def test_tracing_goes_on_after_an_overflow(target):
         cpu.execute(later)
     recording = sampler.recording
     branches = traced(recording)
-    assert branches[-100:] == pairs(later)
-    assert branches[:-100] == pairs(too_many)[: len(branches) - 100]
+    assert_same(branches[-100:], pairs(later))
+    assert_same(branches[:-100], pairs(too_many)[: len(branches) - 100])
     assert SMALL // 2 < RECORD_SIZE * (len(branches) - 100) <= SMALL
     assert any(perfev.AuxFlag.TRUNCATED in chunk.record.flags for chunk in recording.aux_chunks())
 
@@ -96,7 +102,7 @@ def test_the_threads_of_a_process_share_one_area_on_each_cpu():
             another.submit(jump_on, 0, 10).result()
             another.submit(jump_on, 1, 20).result()
             jump_on(1, 30)
-    assert traced(sampler.recording) == pairs(jumps(0, 40))
+    assert_same(traced(sampler.recording), pairs(jumps(0, 40)))
     assert len([offset for offset in offsets if offset > 0]) == os.cpu_count()
 
 
@@ -105,7 +111,7 @@ def test_the_flight_recorder_has_the_trace():
         cpu.execute(jumps(0, 100))
         sampler.stop()
         data = b"".join(piece.data for piece in sampler.snapshot().records(perfev.records.AuxTrace))
-    assert b"".join(struct.pack("3Q", *pair, 16) for pair in pairs(jumps(0, 100))) in data
+    assert b"".join(struct.pack("3Q", *pair, 16) for pair in pairs(jumps(0, 100)).tolist()) in data
 
 
 @pytest.mark.parametrize(("target", "is_streamed"), [(Thread(), False), (Process(), True)], ids=["saved", "streamed"])
@@ -118,7 +124,7 @@ def test_perf_decodes_the_file_to_the_branches_that_were_made(tmp_path, target, 
             time.sleep(0.002)
     if not is_streamed:
         perfev.save(sampler.recording, path)
-    assert traced(perfev.load(path)) == 3 * pairs(branches)
+    assert_same(traced(perfev.load(path)), pairs(3 * branches))
 
     decoded = perf("script", "-i", path, "--itrace=be", "-F", "tid,ip,sym,addr")
     names = {program.outer: "outer", program.middle: "middle", program.inner: "inner"}

@@ -1,4 +1,4 @@
-"""AMD's instruction-based sampling. In Linux 6.12 it cannot leave out a mode, and its period is a multiple of 16."""
+"""AMD's instruction-based sampling. In Linux 6.12 it cannot leave out a mode, and it rounds a period to 16s."""
 
 import mmap
 
@@ -56,9 +56,10 @@ def test_the_default_rate_is_one_that_ibs_takes(make):
     assert len(record(make(), [cpu.instruction(events=110_000)], target=Thread()).samples) > 0
 
 
-def test_a_period_that_is_no_multiple_of_16_is_explained():
-    with pytest.raises(perfev.Error, match="16"):
-        Sampler("ibs_op//", period=1001)
+@pytest.mark.filterwarnings("ignore::perfev.PerfevWarning")
+def test_samples_have_the_period_that_the_driver_rounded_down_to():
+    samples = record("ibs_op//", [cpu.instruction(events=9920)], period=1001, target=Thread()).samples
+    assert samples["period"].tolist() == [992] * 10
 
 
 def test_leaving_out_the_kernel_is_refused_and_not_ignored():

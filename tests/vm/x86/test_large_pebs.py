@@ -3,7 +3,7 @@
 import pytest
 from vm.inside import GUEST, sysctl
 from vm.simpmu import cpu
-from vm.x86.common import BIG_CORE, complaints, record
+from vm.x86.common import BIG_CORE, bare_sampler, complaints, record
 
 import perfev
 from perfev import Cpus, Process, Sampler, Thread, mem, pebs
@@ -18,7 +18,7 @@ NEVER_BUFFERED = ["data_page_size", "callchain", "read", "regs_intr", "stack_use
 
 def is_buffered(*events, **keywords):
     """Whether ten samples came without an interrupt. They must all come, either way."""
-    with Sampler(*events, target=Thread(), **keywords) as sampler:
+    with bare_sampler(*events, target=Thread(), **keywords) as sampler:
         before = cpu.interrupts()
         cpu.retire(10 * PERIOD)
         interrupts = cpu.interrupts() - before

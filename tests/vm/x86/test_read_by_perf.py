@@ -41,7 +41,7 @@ def test_call_stacks_are_reported_as_stacks_and_not_as_branches(tmp_path):
     program = cpu.program()
     steps = [*program.calls(), cpu.instruction(program.loop_start, events=PERIOD)]
     keywords = {"period": PERIOD, "branches": "call_stack,u", "fields": "ip,tid,time,period,callchain"}
-    path = saved(tmp_path, record("cycles:u", steps, **keywords))
+    path = saved(tmp_path, record("cycles:u", steps, track="mmap,comm", **keywords))
     report = perf("report", "-i", path, "--stdio", "--no-children", "-g", "folded,0,caller,count")
     assert "Source Symbol" not in report
     assert "1 outer;middle;inner" in report
