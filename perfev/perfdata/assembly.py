@@ -13,7 +13,7 @@ from perfev.records.index import Index, index_of
 from perfev.records.places import events_of, offsets_of
 from perfev.records.recording import BY_BPF_FILTER, Recording
 from perfev.records.sideband import HEADER_SIZE
-from perfev.tables.arrays import Array
+from perfev.tables.arrays import Array, is_one_of
 
 _BOOKKEEPING = (*DESCRIBING_RECORDS, RecordType.FINISHED_ROUND, RecordType.FINISHED_INIT)
 
@@ -40,7 +40,7 @@ class Assembler:
         places = index.other_places
         types = decoder.types(places)
 
-        keep = ~np.isin(types, _BOOKKEEPING)
+        keep = ~is_one_of(types, _BOOKKEEPING)
         updates = np.flatnonzero(types == RecordType.EVENT_UPDATE)
         is_name = decoder.peek(offsets_of(places[updates]) + HEADER_SIZE, "u8") == UPDATE_NAME
         keep[updates[is_name]] = False

@@ -15,7 +15,7 @@ from perfev.perfdata.source import Input, zstd_module
 from perfev.records.decoder import Decoder
 from perfev.records.framing import Framing, frame
 from perfev.records.store import ByteStore
-from perfev.tables.arrays import Array, allocate
+from perfev.tables.arrays import Array, allocate, is_one_of
 
 _COMPRESSED = RecordType.COMPRESSED, RecordType.COMPRESSED2
 _HANDLED = (*DESCRIBING_RECORDS, RecordType.EVENT_UPDATE, *_COMPRESSED)
@@ -128,7 +128,7 @@ class ChunkReader:
     def _pieces(self, decoder: Decoder, framing: Framing) -> Iterator[Array | bytes]:
         """Give the whole records in a decoder's bytes, with each compressed record replaced by its content."""
         types = decoder.peek(framing.tool_offsets, "u4")
-        is_handled = np.isin(types, _HANDLED)
+        is_handled = is_one_of(types, _HANDLED)
         self._budget.charge_handled_records(int(is_handled.sum()))
         self._budget.charge_other_records(framing.others)
         given_up_to = 0

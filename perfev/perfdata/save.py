@@ -9,7 +9,7 @@ from perfev.perfdata.destination import Destination, writing
 from perfev.perfdata.inventory import mapped_build_ids
 from perfev.perfdata.writer import Layout
 from perfev.records.recording import Recording
-from perfev.tables.arrays import Array
+from perfev.tables.arrays import Array, is_one_of
 
 _RECORDS_IN_A_ROUND = 4096
 # perf sets up its decoder of AUX data from these, so it must have seen them before the first AUXTRACE record.
@@ -69,6 +69,6 @@ def _with_aux_set_up_first(places: Array, types: Array) -> tuple[Array, Array]:
     if len(aux_rows) == 0:
         return places, types
     later_rows = np.arange(aux_rows[0], len(places))
-    is_set_up = np.isin(types[later_rows], _AUX_SET_UP)
+    is_set_up = is_one_of(types[later_rows], _AUX_SET_UP)
     order = np.concatenate([np.arange(aux_rows[0]), later_rows[is_set_up], later_rows[~is_set_up]])
     return places[order], types[order]

@@ -158,12 +158,10 @@ def _time_the_untimed(events: tuple[RecordedEvent, ...], samples: _Timed, others
     A mapping must come before every sample that was written after it. So it gets the newest time that precedes it
     in the file, or the earliest that follows it if that is earlier still.
     """
-    untimed_events = [
-        number
-        for number, event in enumerate(events)
-        if SampleType.TIME in event.attr.sample_type and not event.attr.sample_id_all
-    ]
-    rows = np.isin(events_of(others.places), untimed_events)
+    is_untimed = np.zeros(lib.PE_NO_EVENT + 1, bool)
+    for number, event in enumerate(events):
+        is_untimed[number] = SampleType.TIME in event.attr.sample_type and not event.attr.sample_id_all
+    rows = is_untimed[events_of(others.places)]
     if not rows.any():
         return
     samples_before = np.searchsorted(offsets_of(samples.places), offsets_of(others.places[rows]))

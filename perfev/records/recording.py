@@ -25,7 +25,7 @@ from perfev.records.sample_columns import SampleColumns
 from perfev.records.samples import Samples
 from perfev.records.sideband import MISC_AT
 from perfev.records.store import joined as joined
-from perfev.tables.arrays import Array, Column, Labels, Selection, as_selection, running_total
+from perfev.tables.arrays import Array, Column, Labels, Selection, as_selection, is_one_of, running_total
 from perfev.tables.columns import Columns
 from perfev.tables.lazy import LazyColumns
 from perfev.tables.printing import Tabular, TextTable
@@ -139,9 +139,9 @@ class Recording(Tabular):
         for kind in wanted:
             if not (isinstance(kind, type) and issubclass(kind, Sample | Record)):
                 raise TypeError(f"records() takes classes from perfev.records, not {kind!r}")
-            keep |= np.isin(self._other_types, list(types_of(kind)))
+            keep |= is_one_of(self._other_types, types_of(kind))
             if issubclass(Unknown, kind):
-                keep |= ~np.isin(self._other_types, list(types_of(Record)))
+                keep |= ~is_one_of(self._other_types, types_of(Record))
         others = self._decoder.parse(self._index.other_places[keep])
         if Sample in wanted:
             return self._among_samples(others, self._index.other_ranks[keep])

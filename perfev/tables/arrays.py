@@ -48,6 +48,14 @@ def at_any_byte(data: Array, dtype: np.dtype[Any]) -> Array:
     return np.ndarray((max(len(data) - dtype.itemsize + 1, 0),), dtype, data, strides=(1,))
 
 
+def is_one_of(numbers: Array, wanted: Iterable[int]) -> Array:
+    """Do as ``numpy.isin`` does, for a few wanted numbers. That function can import ``numpy.ma``, which is slow."""
+    mask = np.zeros(len(numbers), bool)
+    for number in wanted:
+        mask |= numbers == int(number)
+    return mask
+
+
 def as_selection(rows: Selection) -> slice | Array:
     """Turn a list of rows into an array that NumPy can index with."""
     if isinstance(rows, slice):

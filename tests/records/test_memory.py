@@ -166,12 +166,12 @@ def test_a_cycle_through_a_row_is_collected(held):
     ("code", "unwanted"),
     [
         ("import perfev.tables.printing, perfev.tables.named, perfev.records.metadata", {"numpy"}),
-        ("import perfev; perfev.load(PATH).samples['ip']", {"numpy.ma", "json", "tempfile"}),
+        ("import perfev; perfev.load(PATH).samples['ip']; list(perfev.stream(PATH))", {"numpy.ma", "json", "tempfile"}),
     ],
     ids=["printing", "load"],
 )
 def test_what_is_slow_to_import_is_left_out(code, unwanted, tmp_path):
-    perfev.save(decoded([PLAIN], [record(9, bytes(56))]), tmp_path / "file")
+    perfev.save(decoded([PLAIN.replace(sample_id_all=True)], [record(9, bytes(56))]), tmp_path / "file")
     # Some versions of NumPy import these themselves.
     prelude = "import numpy;" if "numpy" not in unwanted else ""
     script = (
