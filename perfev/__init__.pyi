@@ -69,6 +69,7 @@ from perfev.live.sampling.sampler import Sampler as Sampler
 from perfev.perfdata.read import load as load
 from perfev.perfdata.read import stream as stream
 from perfev.perfdata.save import save as save
+from perfev.records.columns import Columns as Columns
 from perfev.records.event import RecordedEvent as RecordedEvent
 from perfev.records.metadata import Metadata as Metadata
 from perfev.records.recording import Recording as Recording
@@ -76,7 +77,6 @@ from perfev.records.sample import Sample as Sample
 from perfev.records.samples import Samples as Samples
 from perfev.tables.arrays import Labels as Labels
 from perfev.tables.arrays import Ragged as Ragged
-from perfev.tables.columns import Columns as Columns
 from perfev.targets import Cgroup as Cgroup
 from perfev.targets import Command as Command
 from perfev.targets import Cpus as Cpus

@@ -7,10 +7,10 @@ import numpy as np
 from perfev.abi.enums import BranchSampleType, CpuMode, SampleType
 from perfev.errors import EventError, warn
 from perfev.events.branches import branch_sample_type
+from perfev.records.columns import Columns
 from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Ragged, running_total, spans
-from perfev.tables.columns import Columns
 
 __all__ = ["basic_blocks", "branch_sample_type", "call_stacks", "hot_edges"]
 

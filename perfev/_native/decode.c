@@ -143,19 +143,25 @@ static size_t common_position(const struct pe_decoder *decoder, int scalar) {
 struct copy {
     size_t position, width;
     char *out;
+    unsigned shift, mask; /* for a width of 1, which bits of the byte are wanted */
 };
 
 /* Lists a copy for each column that is wanted. Returns how many, or 0 if any column needs more than a copy. */
 static size_t plan_copies(const struct pe_decoder *decoder, const struct pe_columns *columns, struct copy *copies) {
-    if (columns->event || columns->cpumode || columns->exact_ip) return 0;
+    if (columns->event) return 0;
     for (int column = 0; column < PE_N_RAGGED; column++)
         if (columns->lengths[column]) return 0;
     size_t count = 0;
+    const size_t misc = offsetof(struct pe_header, misc);
+    const size_t low_byte = decoder->big_endian ? misc + 1 : misc, high_byte = decoder->big_endian ? misc : misc + 1;
+    if (columns->cpumode) copies[count++] = (struct copy){low_byte, 1, (char *)columns->cpumode, 0, MISC_CPUMODE_MASK};
+    if (columns->exact_ip)
+        copies[count++] = (struct copy){high_byte, 1, (char *)columns->exact_ip, __builtin_ctz(MISC_EXACT_IP >> 8), 1};
     for (int scalar = 0; scalar < PE_N_SCALARS; scalar++) {
         if (!columns->scalars[scalar]) continue;
         size_t position = common_position(decoder, scalar);
         if (!position) return 0;
-        copies[count++] = (struct copy){position, scalar <= PE_CPU ? 4 : 8, columns->scalars[scalar]};
+        copies[count++] = (struct copy){position, scalar <= PE_CPU ? 4 : 8, columns->scalars[scalar], 0, 0};
     }
     return count;
 }
@@ -164,6 +170,10 @@ static inline __attribute__((always_inline)) void copy_rows(const unsigned char 
                                                             size_t position, size_t width, char *restrict out) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < rows; i++) memcpy(out + i * width, records[i] + position, width);
+}
+
+static inline void copy_bits(const unsigned char *const *records, size_t rows, struct copy copy, char *restrict out) {
+    for (size_t i = 0; i < rows; i++) out[i] = (char)((records[i][copy.position] >> copy.shift) & copy.mask);
 }
 
 static int copy_columns(const struct pe_decoder *decoder, struct pe_places places, const struct copy *copies,
@@ -186,7 +196,9 @@ static int copy_columns(const struct pe_decoder *decoder, struct pe_places place
             if (n_copies > 1) prefetch(decoder, places, first + i + AHEAD, last_byte);
         }
         for (const struct copy *copy = copies; copy < copies + n_copies; copy++) {
-            if (copy->width == 4)
+            if (copy->width == 1)
+                copy_bits(records, rows, *copy, copy->out + first);
+            else if (copy->width == 4)
                 copy_rows(records, rows, copy->position, 4, copy->out + first * 4);
             else
                 copy_rows(records, rows, copy->position, 8, copy->out + first * 8);
@@ -198,7 +210,7 @@ static int copy_columns(const struct pe_decoder *decoder, struct pe_places place
 int pe_decode(const struct pe_decoder *shared, const struct pe_places *places, const struct pe_columns *columns) {
     /* The compiler can tell that no store changes a local copy, and so keeps its fields in registers. */
     const struct pe_decoder decoder = *shared;
-    struct copy copies[PE_N_SCALARS];
+    struct copy copies[PE_N_SCALARS + 2];
     size_t n_copies = plan_copies(&decoder, columns, copies);
     if (n_copies) return copy_columns(&decoder, *places, copies, n_copies);
     return decode_in_blocks(&decoder, *places, columns);

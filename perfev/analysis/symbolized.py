@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from perfev.records.columns import Columns
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Ragged
-from perfev.tables.columns import Columns
 from perfev.tables.printing import TextTable
 
 UNKNOWN = "unknown"

@@ -21,10 +21,10 @@ from perfev.analysis.symbols.resolver import Resolved, Resolver
 from perfev.analysis.symbols.sources import Options
 from perfev.binary.finders import Folders
 from perfev.errors import EventError, StateError, warn
+from perfev.records.columns import Columns
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Column, Ragged
-from perfev.tables.columns import Columns
 from perfev.targets import Path
 
 

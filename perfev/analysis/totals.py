@@ -12,10 +12,10 @@ from perfev.analysis.stacks.copies import warn_if_not_unwound
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbolizer import symbolize
 from perfev.errors import EventError, warn
+from perfev.records.columns import Columns
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Column, Labels, Ragged
-from perfev.tables.columns import Columns
 
 _FROM_SYMBOLS = {"comm", "dso", "symbol"}
 _FORMATS = {"share": "percent", "offset": "hex", "bytes": "size"}

@@ -10,10 +10,10 @@ from perfev.analysis import Symbolized, top
 from perfev.analysis.members import Readings, member_names, samples_of_event
 from perfev.frontends.stack_quality import StackQuality
 from perfev.frontends.tally import Tally
+from perfev.records.columns import Columns
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Labels
-from perfev.tables.columns import Columns
 from perfev.tables.printing import MAX_CELL, UNCUT, TextTable
 
 _MOST_NAMES = 20

@@ -13,12 +13,12 @@ from perfev.records.framing import frame
 from perfev.records.index import other_places_of
 from perfev.records.metadata import BuildId
 from perfev.records.places import offsets_of
-from perfev.records.sideband import MISC_AT, SIZE_AT
+from perfev.records.sideband import MISC_AT, MISC_BIT_14, SIZE_AT
 from perfev.tables.arrays import Array
 
 _BLOCK_SIZE = 4 << 20
 # These describe an MMAP2 record.
-_MISC_HAS_BUILD_ID = 1 << 14
+_MISC_HAS_BUILD_ID = MISC_BIT_14
 _BUILD_ID_AT = 44
 _FILENAME_AT = 72
 

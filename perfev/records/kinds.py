@@ -6,27 +6,27 @@ the same fields.
 
 import dataclasses
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeVar
-
-from typing_extensions import dataclass_transform
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
 
 from perfev._util.text import shortened, size_text
 from perfev.abi.enums import AuxFlag, CpuMode, RecordType
 from perfev.abi.reading import Reading
-
-MISC_CPUMODE = 7
-# The kernel gives these bits of a header's `misc` a different meaning in each type of record.
-MISC_BIT_13 = 1 << 13  # MMAP_DATA, COMM_EXEC or SWITCH_OUT
-MISC_BIT_14 = 1 << 14  # MMAP_BUILD_ID or SWITCH_OUT_PREEMPT
+from perfev.records.sideband import MISC_BIT_13 as MISC_BIT_13
+from perfev.records.sideband import MISC_BIT_14 as MISC_BIT_14
+from perfev.records.sideband import MISC_CPUMODE as MISC_CPUMODE
 
 _LONGEST_BUILD_ID = 20
 _C = TypeVar("_C", bound=type)
 _HEX_FIELDS = {"addr", "pgoff", "cookie", "offset", "aux_offset", "reference"}
 
 
-@dataclass_transform(frozen_default=True)
-def _record(cls: _C) -> _C:
-    return dataclass(frozen=True, slots=True, repr=False)(cls)  # type: ignore[return-value]
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
+
+    @dataclass_transform(frozen_default=True)
+    def _record(cls: _C) -> _C: ...
+else:
+    _record = dataclass(frozen=True, slots=True, repr=False)
 
 
 class SampleId(NamedTuple):

@@ -10,8 +10,8 @@ from perfev.abi.enums import AuxFlag, RecordType
 from perfev.abi.reading import parse_reading
 from perfev.errors import FormatError
 from perfev.records import kinds
-from perfev.records.kinds import MISC_BIT_13, MISC_BIT_14, Record, SampleId
-from perfev.records.sideband import HEADER, HEADER_SIZE, PREFIX, trailer_layout
+from perfev.records.kinds import Record, SampleId
+from perfev.records.sideband import HEADER, HEADER_SIZE, MISC_BIT_13, MISC_BIT_14, PREFIX, trailer_layout
 
 _LAST_KERNEL_TYPE = RecordType.CALLCHAIN_DEFERRED
 

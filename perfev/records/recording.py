@@ -14,6 +14,7 @@ from perfev._util.text import did_you_mean
 from perfev.abi.enums import RecordType, SampleType
 from perfev.errors import EventError, StateError
 from perfev.records.aux import AuxChunk, pair_aux
+from perfev.records.columns import Columns
 from perfev.records.decoder import Decoder
 from perfev.records.event import Loss, RecordedEvent
 from perfev.records.fields import COLUMNS, HEADER_COLUMNS, SCALAR_TYPES, columns_of, fixed_period
@@ -26,7 +27,6 @@ from perfev.records.samples import Samples
 from perfev.records.sideband import MISC_AT
 from perfev.records.store import joined as joined
 from perfev.tables.arrays import Array, Column, Labels, Selection, as_selection, is_one_of, running_total
-from perfev.tables.columns import Columns
 from perfev.tables.lazy import LazyColumns
 from perfev.tables.printing import Tabular, TextTable
 

@@ -12,12 +12,12 @@ from perfev._native import OBJECTS, address_of, ffi, lib
 from perfev._util.text import printable
 from perfev.abi.registers import register_names
 from perfev.errors import EventError
+from perfev.records.columns import Columns
 from perfev.records.event import RecordedEvent
 from perfev.records.fields import COLUMNS, SCALAR_TYPES, ZERO_IS_UNKNOWN, columns_of
 from perfev.records.metadata import Metadata
 from perfev.records.sample import SLOTS, Sample
 from perfev.tables.arrays import Array, Column, Labels, Selection
-from perfev.tables.columns import Columns
 from perfev.tables.lazy import LazyColumns
 from perfev.tables.printing import TextTable
 

@@ -15,6 +15,10 @@ HEADER = "IHH"  # type, misc and size
 HEADER_SIZE = 8
 MISC_AT = 4
 SIZE_AT = 6
+MISC_CPUMODE = 7
+# The kernel gives these bits of a header's `misc` a different meaning in each type of record.
+MISC_BIT_13 = 1 << 13  # MMAP_DATA, COMM_EXEC or SWITCH_OUT
+MISC_BIT_14 = 1 << 14  # MMAP_BUILD_ID or SWITCH_OUT_PREEMPT
 PREFIX: dict[ByteOrder, str] = {"little": "<", "big": ">"}
 
 # With sample_id_all, the kernel ends each record with those of these fields that the event's sample_type selects.

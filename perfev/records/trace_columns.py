@@ -4,11 +4,11 @@ import numpy as np
 
 from perfev._util.text import decode
 from perfev.abi.attr import ByteOrder
+from perfev.records.columns import Columns
 from perfev.records.samples import Samples
 from perfev.records.sideband import PREFIX
 from perfev.records.trace_format import TraceField, TraceFormat
 from perfev.tables.arrays import Array, Column, Labels, Ragged, at_any_byte, spans
-from perfev.tables.columns import Columns
 
 
 def trace_columns(samples: Samples, trace_format: TraceFormat, byteorder: ByteOrder) -> Columns:

@@ -10,9 +10,9 @@ from perfev._util.extras import require
 from perfev.analysis.symbolized import Symbolized
 from perfev.errors import EventError
 from perfev.perfdata.destination import Destination, writing
+from perfev.records.columns import Columns
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
-from perfev.tables.columns import Columns
 
 _ROWS_AT_ONCE = 1 << 17
 _LISTS_OF_FRAMES = "stack", "branch_from", "branch_to"

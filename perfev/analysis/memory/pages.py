@@ -11,7 +11,7 @@ from perfev.analysis.memory.nodes import current_nodes
 from perfev.analysis.memory.page_tables import FRAME_NUMBER, PAGE, PageTables, is_present, is_swapped
 from perfev.errors import EventError
 from perfev.events.memory import memory_of
-from perfev.tables.columns import Columns
+from perfev.records.columns import Columns
 from perfev.tables.printing import TextTable
 
 MAX_PAGES = 1 << 28

@@ -18,11 +18,11 @@ from perfev.analysis.symbolizer import check_is_recording
 from perfev.analysis.symbols.machine import is_this_host
 from perfev.analysis.totals import totals
 from perfev.errors import EventError, StateError, warn
+from perfev.records.columns import Columns
 from perfev.records.kinds import Mmap
 from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Labels
-from perfev.tables.columns import Columns
 
 _Data = TypeVar("_Data", bound=Samples | Recording)
 _SMALLEST_BASE_PAGE = 4096

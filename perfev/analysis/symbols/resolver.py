@@ -10,10 +10,10 @@ from perfev.analysis.symbolized import Placement
 from perfev.analysis.symbols.images import Image, Images, bias_of
 from perfev.analysis.symbols.machine import KERNEL_NAME
 from perfev.analysis.symbols.sources import Options, Sources
+from perfev.records.columns import Columns
 from perfev.records.kinds import Mmap
 from perfev.records.metadata import Metadata
 from perfev.tables.arrays import Array, Column, Labels, Ragged, spans
-from perfev.tables.columns import Columns
 
 
 class Resolved(NamedTuple):

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from perfev._util.text import did_you_mean, size_text
-from perfev.abi.enums import CpuMode
 from perfev.tables.arrays import Array, Column, Labels, Ragged, Selection, as_selection
 from perfev.tables.lazy import LazyColumns
 from perfev.tables.printing import Tabular, TextTable
@@ -18,24 +17,12 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 SHOWN_ROWS = 20
-_HEX_ENDINGS = ("_ip", "_addr", "_address", "_data_src")
 
 
-class Columns(Tabular):
-    """A table whose columns have one length and are NumPy arrays, :class:`Ragged` lists or :class:`Labels`.
+class Table(Tabular):
+    """Columns of one length, each a NumPy array, :class:`Ragged` lists or :class:`Labels`.
 
-    ``table[name]`` is a column. ``table[mask]``, ``table[indices]`` and ``table[slice]`` are tables.
-    ``table[i]`` and iteration give rows as dicts.
-
-    :param columns: each column by its name.
-    :param valid: for each column that has gaps, a mask of the rows that have a value.
-    :param title: a line to print above the table.
-    :param formats: how to print the numbers of a column: "hex", "size" or "percent".
-
-    >>> table = Columns({"bytes": np.array([4096, 2 << 20])}, formats={"bytes": "size"})
-    >>> table[table["bytes"] > 4096]
-    bytes
-    2 MiB
+    Users get the subclass ``perfev.Columns``, whose docstring describes the parameters.
     """
 
     def __init__(
@@ -196,7 +183,7 @@ class Columns(Tabular):
     def _remade(self, columns: Mapping[str, Column | LazyColumns], valid: Mapping[str, Array]) -> Self:
         """Give a table of the same class and with the same attributes, but with other columns."""
         table = copy.copy(self)
-        Columns.__init__(table, columns, valid=valid, title=self._title, formats=self._formats)
+        Table.__init__(table, columns, valid=valid, title=self._title, formats=self._formats)
         return table
 
     def _value(self, name: str, row: int) -> Any:
@@ -223,11 +210,9 @@ class Columns(Tabular):
 
     def _integer_text(self, name: str, value: int) -> str:
         style = self._formats.get(name)
-        if name == "cpumode":
-            return CpuMode(value).name.lower()
-        if style == "size" or (not style and name.endswith("page_size")):
+        if style == "size":
             return size_text(value)
-        if style == "hex" or f"_{name}".endswith(_HEX_ENDINGS):
+        if style == "hex":
             return hex(value)
         return str(value)
 
