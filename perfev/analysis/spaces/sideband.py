@@ -69,7 +69,7 @@ class Sideband(NamedTuple):
 def sideband_of(recording: Recording) -> Sideband:
     """The numbers are read straight from the bytes, which is much quicker than making an object of each record."""
     decoder = recording._decoder
-    rows = np.flatnonzero(np.isin(recording._other_types, _TYPES))
+    rows = np.flatnonzero(np.isin(recording._other_types, _TYPES, kind="table"))
     types = recording._other_types[rows]
     places = recording._index.other_places[rows]
     offsets = offsets_of(places)

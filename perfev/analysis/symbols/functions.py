@@ -77,7 +77,7 @@ def _from_table(elf: Elf, kind: SectionType) -> Functions | None:
     initials = np.frombuffer(table.strings + b"\0", np.uint8).take(entries["name"], mode="clip")
     kinds = entries["info"] & 0xF
     is_function = (kinds == SymbolType.FUNC) | (kinds == SymbolType.GNU_IFUNC)
-    is_label = (kinds == SymbolType.NOTYPE) & ~np.isin(initials, _MARK_INITIALS)
+    is_label = (kinds == SymbolType.NOTYPE) & ~np.isin(initials, _MARK_INITIALS, kind="table")
     keep = (is_function | is_label) & (section_ends > 0) & (initials != 0)
     entries = entries[keep]
 

@@ -32,7 +32,7 @@ class Kallsyms:
         self._addresses = self._parse_addresses(digits)
         if not self._addresses.any():
             raise Unusable("kallsyms hides its addresses from this user; see kernel.kptr_restrict")
-        self._is_code = np.isin(self._bytes[self._starts + digits + 1], _CODE_TYPES)
+        self._is_code = np.isin(self._bytes[self._starts + digits + 1], _CODE_TYPES, kind="table")
         self._last_bytes = self._bytes[self._ends - 1]
 
     def address_of(self, name: str) -> int | None:
