@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from perfev.abi.enums import BranchSampleType, CpuMode, SampleType
+from perfev.abi.enums import BranchSampleType, CallchainContext, CpuMode, SampleType
 from perfev.errors import EventError, warn
 from perfev.events.branches import branch_sample_type
 from perfev.records.columns import Columns
@@ -119,7 +119,8 @@ def call_stacks(recording: Recording | Samples) -> Ragged:
     """Give a list for each sample: its ``ip``, and then the address of each call that has not returned.
 
     ``ip`` does not show which function was called last if it is in the kernel or was not sampled. The entry of that
-    function then comes before the calls. The samples of events with other branch filters have empty lists.
+    function then comes before the calls. If a sample in the kernel has no calls at all, the first user address of its
+    call chain comes there instead. The samples of events with other branch filters have empty lists.
 
     :param recording: a Recording or samples, recorded with ``branches="call_stack"``.
 
@@ -135,6 +136,10 @@ def call_stacks(recording: Recording | Samples) -> Ragged:
     has_ip = is_usable & samples.valid("ip") if "ip" in samples else np.zeros(len(samples), bool)
     has_entered_kernel = (samples["cpumode"] == CpuMode.KERNEL) & (callee < _KERNEL_HALF)
     has_callee = has_calls & (has_entered_kernel | ~has_ip)
+    if "callchain" in samples:
+        lacks_user_frame = is_usable & has_entered_kernel & ~has_calls
+        callee[lacks_user_frame] = _user_ips(samples.ragged("callchain")[lacks_user_frame])
+        has_callee |= lacks_user_frame & (callee != 0)
 
     # Each list has up to three parts, in this order: the ip, the callee, and the calls.
     ip_lengths = has_ip.astype(np.int64)
@@ -147,6 +152,16 @@ def call_stacks(recording: Recording | Samples) -> Ragged:
     _, call_positions = spans(offsets[1:] - calls.lengths, calls.lengths)
     frames[call_positions] = calls.values["from_ip"]
     return Ragged(offsets, frames)
+
+
+def _user_ips(chains: Ragged) -> Array:
+    """Where each thread left user code, which is the address after its chain's user marker. It is 0 without one."""
+    rows = chains.rows
+    is_marker = chains.values[:-1] == np.uint64(CallchainContext.USER)
+    positions = np.flatnonzero(is_marker & (rows[:-1] == rows[1:])) + 1
+    ips = np.zeros(len(chains), np.uint64)
+    ips[rows[positions]] = chains.values[positions]
+    return ips
 
 
 def _samples_with_branches(recording: Recording | Samples) -> Samples:

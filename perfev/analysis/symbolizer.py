@@ -84,6 +84,8 @@ class Symbolizer:
             self._resolver = Resolver(recording.metadata, self._options)
         self._resolver.notice(recording.metadata, sideband.mappings)
 
+        # Decoding these columns together takes one pass over the samples' bytes, instead of one for each.
+        samples._prepare("pid", "tid", "ip", "cpumode")
         history = self._tasks.replay(sideband, samples)
         chains = call_chains(recording, history)
         resolved, locations = _resolve_all(self._resolver, history, _queries(samples, chains, history))

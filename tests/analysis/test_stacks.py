@@ -186,6 +186,9 @@ def test_an_empty_lbr_leaves_the_frames_that_the_kernel_walked():
     samples = perfev.symbolize(script.recording())
     assert files(samples) == ["kb", "a", "c"]
     assert samples["truncated"].all()
+    script.sample(5, KERNEL, Context.KERNEL, KERNEL, Context.USER, mode=CpuMode.KERNEL, more=branches())
+    stacks = [stack.tolist() for stack in perfev.lbr.call_stacks(script.recording())]
+    assert stacks == [[KERNEL, 0x2000], [0x1010], [0x3000], [KERNEL]]
 
 
 def test_one_location_can_give_several_frames(monkeypatch):
