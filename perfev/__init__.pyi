@@ -61,10 +61,10 @@ from perfev.kernel.fd import perf_event_open as perf_event_open
 from perfev.kernel.ring import AuxArea as AuxArea
 from perfev.kernel.ring import Ring as Ring
 from perfev.kernel.sink import drain_tid as drain_tid
+from perfev.live.counting.count import Count as Count
+from perfev.live.counting.count import Scope as Scope
 from perfev.live.counting.counters import Counters as Counters
-from perfev.live.counting.counts import Count as Count
 from perfev.live.counting.counts import Counts as Counts
-from perfev.live.counting.counts import Scope as Scope
 from perfev.live.sampling.sampler import Sampler as Sampler
 from perfev.perfdata.read import load as load
 from perfev.perfdata.read import stream as stream

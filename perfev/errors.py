@@ -78,6 +78,17 @@ class StateError(Error, ValueError):
 class SystemCallError(Error, OSError):
     """The kernel refused. ``errno`` is the kernel's."""
 
+    _cause: str | None = None
+    """The part of the message that says why, without what was tried and without the advice."""
+
+    @classmethod
+    def _because(cls, code: int, cause: str, *, doing: str = "", advice: str = "") -> "SystemCallError":
+        """The error "cannot <doing>: <cause>. <advice>"."""
+        opening = f"cannot {doing}: " if doing else ""
+        error = cls(code, Message(opening, cause, ". " if advice else "", advice))
+        error._cause = cause
+        return error
+
 
 class UnsupportedError(SystemCallError):
     """This machine cannot do it."""

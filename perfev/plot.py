@@ -9,7 +9,8 @@ from perfev import mem
 from perfev._util.extras import require
 from perfev._util.text import did_you_mean, printable, size_text
 from perfev.errors import EventError
-from perfev.live.counting.counts import Count, Counts
+from perfev.live.counting.count import Count
+from perfev.live.counting.counts import Counts
 from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array

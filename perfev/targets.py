@@ -4,11 +4,11 @@ import errno
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from perfev._util.text import shortened
-from perfev.errors import TargetError
+from perfev.errors import StateError, TargetError
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -47,20 +47,41 @@ def _check_id(kind: str, number: int | None) -> None:
         raise TargetError(errno.ESRCH, f"{number} is not a {kind} id; leave it out for the calling {kind}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Process:
-    """Every thread of a process, present and future, and with ``children`` the processes that it starts later."""
+    """Every thread of a process, present and future.
+
+    :param pid: the process; by default the caller's.
+    :param children: follow the processes that it starts later, too.
+    :param inherit: with False, only the threads that it has at the opening are measured, as by ``perf stat -i``.
+
+    Example::
+
+        perfev.Counters("task-clock", target=perfev.Process(1234))
+    """
 
     pid: int | None = None
     children: bool = True
+    inherit: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
         _check_id("process", self.pid)
 
+    def __repr__(self) -> str:
+        inherit = "" if self.inherit else ", inherit=False"
+        return f"Process(pid={self.pid}, children={self.children}{inherit})"
+
 
 @dataclass(frozen=True)
 class Thread:
-    """One thread, by its kernel id (``Thread.native_id``). The default is the thread that opens the events."""
+    """One thread.
+
+    :param tid: its id in the kernel, which is ``native_id`` in Python. The default is the thread that opens the events.
+
+    Example::
+
+        perfev.Counters("task-clock", target=perfev.Thread(worker.native_id))
+    """
 
     tid: int | None = None
 
@@ -70,7 +91,14 @@ class Thread:
 
 @dataclass(frozen=True, init=False)
 class Cpus:
-    """Everything on some CPUs: a number, numbers, or text such as "0-3,8". The default is every online CPU."""
+    """Everything that runs on some CPUs.
+
+    :param cpus: a number, numbers, or text such as "0-3,8". The default is every online CPU.
+
+    Example::
+
+        perfev.Counters("context-switches", target=perfev.Cpus("0-3"))
+    """
 
     cpus: tuple[int, ...] | None
 
@@ -89,7 +117,14 @@ class Cpus:
 
 @dataclass(frozen=True)
 class Cgroup:
-    """One cgroup and those below it, on every CPU: its folder, or its name as in /proc/PID/cgroup."""
+    """One cgroup and those below it, on every CPU.
+
+    :param path: its folder, or its name as in /proc/PID/cgroup.
+
+    Example::
+
+        perfev.Counters("cpu-clock", target=perfev.Cgroup("system.slice/nginx.service"))
+    """
 
     path: Path
 
@@ -97,8 +132,18 @@ class Cgroup:
 class Command:
     """A process that is spawned at ``start()`` and measured from its ``exec``.
 
-    The keywords are those of :class:`subprocess.Popen`. A Command can be measured again once it has ended;
-    ``pid``, ``returncode`` and ``process`` (the ``Popen``, for its pipes) are those of the latest run.
+    It can be measured again once it has ended. ``pid``, ``returncode`` and ``process``, which is the ``Popen`` with
+    its pipes, are those of the latest run.
+
+    :param argv: the program and its arguments. No shell is run.
+    :param env: as for :class:`subprocess.Popen`, like ``cwd``, ``stdin``, ``stdout`` and ``stderr``.
+    :param inherit: with False, only its first thread is measured, as by ``perf stat -i``.
+
+    Example::
+
+        command = perfev.Command(["gzip", "-k", "big.txt"])
+        with perfev.Counters("task-clock", target=command) as counters:
+            pass  # leaving the block waits for the command
     """
 
     def __init__(
@@ -110,6 +155,7 @@ class Command:
         stdin: Stream = None,
         stdout: Stream = None,
         stderr: Stream = None,
+        inherit: bool = True,
     ) -> None:
         if isinstance(argv, str | bytes | os.PathLike):
             raise TypeError(f"Command takes a list of arguments and runs no shell; try shlex.split({argv!r})")
@@ -118,6 +164,7 @@ class Command:
             raise ValueError("Command needs a program to run")
         self.env, self.cwd = env, cwd
         self.stdin, self.stdout, self.stderr = stdin, stdout, stderr
+        self.inherit = inherit
         self.process: Popen[bytes] | None = None
 
     @property
@@ -128,12 +175,42 @@ class Command:
     @property
     def returncode(self) -> int | None:
         """None until it has ended; negative if a signal ended it."""
-        return self.process.poll() if self.process else None
+        code = self.process.poll() if self.process else None
+        if self._is_status_lost:
+            raise StateError(
+                f"the exit status of {self.argv[0]} is lost: this process ignores SIGCHLD, or something else in it "
+                "has waited for the command. Call signal.signal(signal.SIGCHLD, signal.SIG_DFL) before the start"
+            )
+        return code
+
+    @property
+    def _is_status_lost(self) -> bool:
+        return getattr(self.process, "is_status_lost", False)
 
     def __repr__(self) -> str:
-        run = f", pid={self.pid}, returncode={self.returncode}" if self.process else ""
+        run = ""
+        if self.process:
+            code = self.process.poll()
+            run = f", pid={self.pid}, returncode={'unknown' if self._is_status_lost else code}"
         return f"Command({shortened(repr(list(self.argv)))}{run})"
 
 
 Target: TypeAlias = Process | Thread | Command | Cpus | Cgroup
+Targets: TypeAlias = Target | Sequence[Process | Thread]
+"""One target, or several processes and threads that are measured together."""
 THIS_PROCESS = Process()
+
+
+def check_targets(target: Targets) -> None:
+    if isinstance(target, Target):
+        return
+    if not isinstance(target, list | tuple):
+        hint = f"; for a pid use Process({target})" if isinstance(target, int) else ""
+        raise TypeError(f"the target is a Process, Thread, Command, Cpus or Cgroup, not {target!r}{hint}")
+    if not target or not all(isinstance(each, Process | Thread) for each in target):
+        raise TypeError(f"a list of targets holds one or more of Process and Thread, unlike {shortened(repr(target))}")
+
+
+def is_cpu_wide(target: Targets) -> bool:
+    """Whether its events are bound to CPUs, and do not follow tasks."""
+    return isinstance(target, Cpus | Cgroup)

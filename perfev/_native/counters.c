@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "mapping.h"
 #include "rdpmc.h"
 #include "system.h"
 
@@ -14,7 +15,7 @@ enum { RAW, ENABLED, RUNNING, WORDS };
 
 struct cell {
     uint64_t now[WORDS];  /* the kernel's latest totals */
-    uint64_t base[WORDS]; /* the part of them that is not ours */
+    uint64_t base[WORDS]; /* what had been counted before a reset or while stopped, and is subtracted */
     int failed;           /* a pinned event that lost its counter */
 };
 
@@ -33,7 +34,7 @@ struct pe_counters {
 static size_t cells_of(const struct pe_source *source) { return source->members ? (size_t)source->members : 1; }
 
 /* Writes every page now, so that no fault of ours is counted later. */
-static void *touched(size_t size) {
+static void *allocate_and_touch(size_t size) {
     volatile char *memory = calloc(1, size + 1);
     for (size_t at = 0; memory && at <= size; at += 512) memory[at] = 0;
     return (void *)memory;
@@ -41,7 +42,7 @@ static void *touched(size_t size) {
 
 struct pe_counters *pe_counters_new(const struct pe_source *sources, size_t n_sources, const struct pe_term *terms,
                                     size_t n_terms, size_t n_rows) {
-    struct pe_counters *counters = touched(sizeof *counters);
+    struct pe_counters *counters = allocate_and_touch(sizeof *counters);
     if (!counters) return NULL;
     size_t n_cells = 0;
     for (size_t i = 0; i < n_sources; i++) n_cells += cells_of(&sources[i]);
@@ -49,10 +50,10 @@ struct pe_counters *pe_counters_new(const struct pe_source *sources, size_t n_so
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .generation = pe_fork_generation(),
         .n_sources = n_sources, .n_cells = n_cells, .n_terms = n_terms, .n_rows = n_rows,
-        .sources = touched(n_sources * sizeof *sources),
-        .terms = touched(n_terms * sizeof *terms),
-        .cells = touched(n_cells * sizeof(struct cell)),
-        .scratch = touched((WORDS + n_cells) * sizeof(uint64_t)),
+        .sources = allocate_and_touch(n_sources * sizeof *sources),
+        .terms = allocate_and_touch(n_terms * sizeof *terms),
+        .cells = allocate_and_touch(n_cells * sizeof(struct cell)),
+        .scratch = allocate_and_touch((WORDS + n_cells) * sizeof(uint64_t)),
     };
     if (!counters->sources || !counters->terms || !counters->cells || !counters->scratch) {
         pe_counters_free(counters);
@@ -62,12 +63,12 @@ struct pe_counters *pe_counters_new(const struct pe_source *sources, size_t n_so
     memcpy(counters->terms, terms, n_terms * sizeof *terms);
     /* If a page cannot be mapped, read(2) gives the same numbers. */
     for (struct pe_source *source = counters->sources; source < counters->sources + n_sources; source++)
-        if (source->rdpmc_tid) pe_map(source->fd, (size_t)sysconf(_SC_PAGESIZE), 0, 0, &source->page);
+        if (source->rdpmc_tid) mapping_new(source->fd, (size_t)sysconf(_SC_PAGESIZE), 0, 0, &source->page);
     return counters;
 }
 
 static void unmap_pages(struct pe_counters *counters) {
-    for (size_t i = 0; counters->sources && i < counters->n_sources; i++) pe_unmap(&counters->sources[i].page);
+    for (size_t i = 0; counters->sources && i < counters->n_sources; i++) mapping_release(&counters->sources[i].page);
 }
 
 void pe_counters_free(struct pe_counters *counters) {
@@ -94,7 +95,7 @@ static ssize_t read_words(int fd, uint64_t *words, size_t count) {
 static int refresh(struct pe_counters *counters, const struct pe_source *source, struct cell *cells, int discard) {
     uint64_t *words = counters->scratch;
     ssize_t size = 1;
-    const void *page = source->page.address;
+    const void *page = source->page ? source->page->address : NULL;
     if (page && counters->running && source->rdpmc_tid == pe_tid() && pe_rdpmc(page, words))
         counters->user_reads++;
     else if ((size = read_words(source->fd, words, WORDS + (size_t)source->members)) < 0)
@@ -117,11 +118,13 @@ static int refresh(struct pe_counters *counters, const struct pe_source *source,
 }
 
 static int refresh_all(struct pe_counters *counters) {
+    if (counters->finished) return 0;
     struct cell *cells = counters->cells + counters->n_cells;
-    for (size_t i = counters->finished ? 0 : counters->n_sources; i--;) {
+    for (size_t i = counters->n_sources; i--;) {
         const struct pe_source *source = &counters->sources[i];
         cells -= cells_of(source);
-        int result = source->always_on && !counters->running ? 0 : refresh(counters, source, cells, 0);
+        if (source->always_on && !counters->running) continue; /* it keeps its value from the stop */
+        int result = refresh(counters, source, cells, 0);
         if (result) return result;
     }
     return 0;
@@ -193,8 +196,10 @@ int pe_counters_reset(struct pe_counters *counters) { return while_open(counters
 int pe_counters_finish(struct pe_counters *counters) { return while_open(counters, finish); }
 uint64_t pe_counters_user_reads(const struct pe_counters *counters) { return counters->user_reads; }
 
-/* A failed event shows as one that was enabled and never ran. */
-static uint64_t ours(const struct cell *cell, int word) {
+size_t pe_counters_cells_size(const struct pe_counters *counters) { return counters->n_cells * WORDS * sizeof(uint64_t); }
+
+/* One word of a cell, less its base. A failed event shows as one that was enabled and never ran. */
+static uint64_t measured(const struct cell *cell, int word) {
     if (cell->failed) return word == ENABLED;
     uint64_t difference = cell->now[word] - cell->base[word];
     /* The times that rdpmc extrapolates can be a little ahead of the kernel's next ones. */
@@ -204,7 +209,7 @@ static uint64_t ours(const struct cell *cell, int word) {
 static void write_cells(const struct pe_counters *counters, void *out) {
     for (size_t i = 0; i < counters->n_cells; i++) {
         const struct cell *cell = &counters->cells[i];
-        uint64_t words[WORDS] = {ours(cell, RAW), ours(cell, ENABLED), ours(cell, RUNNING)};
+        uint64_t words[WORDS] = {measured(cell, RAW), measured(cell, ENABLED), measured(cell, RUNNING)};
         memcpy((char *)out + i * sizeof words, words, sizeof words);
     }
 }
@@ -214,10 +219,10 @@ static void write_rows(const struct pe_counters *counters, void *out) {
     memset(rows, 0, counters->n_rows * sizeof *rows);
     for (const struct pe_term *term = counters->terms; term < counters->terms + counters->n_terms; term++) {
         const struct cell *cell = &counters->cells[term->cell];
-        if (term->adds_enabled) rows[term->row][ENABLED] += ours(cell, ENABLED);
+        if (term->adds_enabled) rows[term->row][ENABLED] += measured(cell, ENABLED);
         if (term->adds_count) {
-            rows[term->row][RAW] += ours(cell, RAW);
-            rows[term->row][RUNNING] += ours(cell, RUNNING);
+            rows[term->row][RAW] += measured(cell, RAW);
+            rows[term->row][RUNNING] += measured(cell, RUNNING);
         }
     }
     /* With a part missing, the sum of the others must not pass for the whole. */

@@ -1,4 +1,4 @@
-/* A set of counting descriptors that start, stop and read as one.
+/* A set of counting descriptors that start, stop and read as one. A source is one group's leader.
  *
  * A cell is one event on one descriptor: three words, raw, enabled and running. Any thread may make any call
  * at any time, pe_counters_free excepted. Calls return 0 or a negative errno; -EBADF means closed, or forked. */
@@ -6,14 +6,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "system.h"
+struct pe_mapping;
 
 struct pe_source {
     int fd;
     int members;   /* 0 for a lone event; else the size of the group that it leads, read with FORMAT_GROUP */
     int always_on; /* never disabled: stopping is done by subtraction */
     int rdpmc_tid; /* the thread that may read it without a system call, or 0 */
-    struct pe_mapping page; /* for that; mapped here, not by the caller */
+    struct pe_mapping *page; /* the control page that such reads need; the caller leaves it NULL */
 };
 
 /* One cell's part in a row of pe_counters_read_rows. */
@@ -33,6 +33,8 @@ void pe_counters_free(struct pe_counters *counters);
 int pe_counters_start(struct pe_counters *counters);
 int pe_counters_stop(struct pe_counters *counters);
 int pe_counters_reset(struct pe_counters *counters);
+/* The number of bytes that pe_counters_read_cells writes. */
+size_t pe_counters_cells_size(const struct pe_counters *counters);
 int pe_counters_read_cells(struct pe_counters *counters, char *cells);
 int pe_counters_read_rows(struct pe_counters *counters, uint64_t *rows);
 /* Keeps the last values for later reads, and lets go of the descriptors, which the caller then closes. */

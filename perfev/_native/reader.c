@@ -1,22 +1,37 @@
 /* Reader, the base of perfev.Counters. With a Python frame and CFFI, a read would cost half as much again.
  *
- * The subclass sets the members, and has two methods: _failure(errno, call) gives the exception for a negative
- * errno, and _bind(array) checks an array and gives (array, its address, what keeps it there). */
+ * The subclass calls _connect once, and provides:
+ *   _template               a Counts, which each read copies with new cells
+ *   _failure(errno, call)   the exception for a negative errno
+ *   _bind(array)            after checking the array: (the array, its address, what keeps its memory there) */
 #include <Python.h>
-#include <structmember.h>
 
 #include "counters.h"
+#include "counts.h"
 #include "exports.h"
 
 typedef struct {
     PyObject_HEAD
-    unsigned long long address; /* of the struct pe_counters */
-    Py_ssize_t size;            /* of its cells */
-    PyObject *counts_class, *plan;
-    PyObject *bound; /* from _bind, for the last array */
+    struct pe_counters *counters;
+    PyObject *owner; /* keeps `counters` alive */
 } Reader;
 
-static PyObject *plan_name, *cells_name;
+/* Set once, at import. */
+static PyObject *template_name, *bound_name;
+
+static PyObject *reader_connect(PyObject *self, PyObject *arguments) {
+    Reader *reader = (Reader *)self;
+    PyObject *owner;
+    unsigned long long address;
+    if (!PyArg_ParseTuple(arguments, "OK", &owner, &address)) return NULL;
+    /* Another thread may be reading without the GIL, so the counters are never replaced. */
+    struct pe_counters *none = NULL;
+    if (!__atomic_compare_exchange_n(&reader->counters, &none, (void *)(uintptr_t)address, 0, __ATOMIC_SEQ_CST,
+                                     __ATOMIC_SEQ_CST))
+        return PyErr_Format(PyExc_ValueError, "a Counters can be opened only once");
+    reader->owner = Py_NewRef(owner);
+    Py_RETURN_NONE;
+}
 
 static PyObject *raise_failure(PyObject *self, int result) {
     PyObject *error = PyObject_CallMethod(self, "_failure", "is", result, "read");
@@ -25,16 +40,16 @@ static PyObject *raise_failure(PyObject *self, int result) {
     return NULL;
 }
 
-static struct pe_counters *counters_of(Reader *reader) {
-    if (reader->address && reader->counts_class && reader->plan) return (void *)(uintptr_t)reader->address;
-    PyErr_SetString(PyExc_ValueError, "this Counters was never opened");
-    return NULL;
+static struct pe_counters *counters_of(PyObject *self) {
+    struct pe_counters *counters = ((Reader *)self)->counters;
+    if (!counters) PyErr_SetString(PyExc_ValueError, "this Counters was never opened");
+    return counters;
 }
 
 static PyObject *reader_read(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    Reader *reader = (Reader *)self;
-    struct pe_counters *counters = counters_of(reader);
-    PyObject *cells = counters ? PyBytes_FromStringAndSize(NULL, reader->size) : NULL;
+    struct pe_counters *counters = counters_of(self);
+    if (!counters) return NULL;
+    PyObject *cells = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)pe_counters_cells_size(counters));
     if (!cells) return NULL;
     char *out = PyBytes_AsString(cells);
     int result;
@@ -42,66 +57,69 @@ static PyObject *reader_read(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     result = pe_counters_read_cells(counters, out);
     Py_END_ALLOW_THREADS
 
-    PyObject *counts = result ? raise_failure(self, result) : PyType_GenericAlloc((PyTypeObject *)reader->counts_class, 0);
-    if (counts && (PyObject_GenericSetAttr(counts, plan_name, reader->plan) || PyObject_GenericSetAttr(counts, cells_name, cells)))
-        Py_CLEAR(counts);
+    PyObject *template = result ? raise_failure(self, result) : PyObject_GetAttr(self, template_name);
+    PyObject *counts = template ? counts_with_cells(template, cells) : NULL;
+    Py_XDECREF(template);
     Py_DECREF(cells);
     return counts;
 }
 
-static PyObject *reader_read_into(PyObject *self, PyObject *array) {
-    Reader *reader = (Reader *)self;
-    struct pe_counters *counters = counters_of(reader);
-    if (!counters) return NULL;
-    /* A reference of our own, since another thread may bind another array while this one reads. */
-    PyObject *bound = reader->bound;
-    if (bound && PyTuple_GetItem(bound, 0) == array) {
-        Py_INCREF(bound);
-    } else if ((bound = PyObject_CallMethod(self, "_bind", "(O)", array))) {
-        PyObject *previous = reader->bound;
-        Py_INCREF(bound);
-        reader->bound = bound;
-        Py_XDECREF(previous);
-    } else {
-        return NULL;
-    }
-    uint64_t *rows = PyLong_AsVoidPtr(PyTuple_GetItem(bound, 1));
-    int result;
-    Py_BEGIN_ALLOW_THREADS
-    result = pe_counters_read_rows(counters, rows);
-    Py_END_ALLOW_THREADS
+/* What _bind gives for that array. It is kept in the attribute _bound, so that the same array is checked only once. */
+static PyObject *binding_of(PyObject *self, PyObject *array) {
+    PyObject *bound = PyObject_GetAttr(self, bound_name);
+    if (!bound) return NULL;
+    if (PyTuple_Check(bound) && PyTuple_Size(bound) == 3 && PyTuple_GetItem(bound, 0) == array) return bound;
     Py_DECREF(bound);
+    bound = PyObject_CallMethod(self, "_bind", "(O)", array);
+    if (bound && PyObject_SetAttr(self, bound_name, bound)) Py_CLEAR(bound);
+    return bound;
+}
+
+static PyObject *reader_read_into(PyObject *self, PyObject *array) {
+    struct pe_counters *counters = counters_of(self);
+    if (!counters) return NULL;
+    /* This reference keeps the memory in place, even if another thread binds another array meanwhile. */
+    PyObject *bound = binding_of(self, array);
+    if (!bound) return NULL;
+    PyObject *address = PyTuple_GetItem(bound, 1);
+    uint64_t *rows = address ? PyLong_AsVoidPtr(address) : NULL;
+    int result = 0;
+    if (rows) {
+        Py_BEGIN_ALLOW_THREADS
+        result = pe_counters_read_rows(counters, rows);
+        Py_END_ALLOW_THREADS
+    }
+    Py_DECREF(bound);
+    if (!rows) return NULL;
     if (result) return raise_failure(self, result);
     Py_RETURN_NONE;
 }
 
 static void reader_dealloc(PyObject *self) {
-    Py_XDECREF(((Reader *)self)->counts_class);
-    Py_XDECREF(((Reader *)self)->plan);
-    Py_XDECREF(((Reader *)self)->bound);
+    Py_XDECREF(((Reader *)self)->owner);
     free_instance(self);
 }
 
 static PyMethodDef methods[] = {
-    {"read", reader_read, METH_NOARGS, "read($self, /)\n--\n\nA :class:`Counts` snapshot, or once closed the final one."},
+    {"_connect", reader_connect, METH_VARARGS, NULL},
+    {"read", reader_read, METH_NOARGS,
+     "read($self, /)\n--\n\n"
+     "The counts so far, as a :class:`Counts`. Once closed, it gives the final ones.\n\n"
+     "::\n\n    faults = counters.read()[\"minor-faults\"].value"},
     {"read_into", reader_read_into, METH_O,
      "read_into($self, array, /)\n--\n\n"
-     "Fill ``uint64[n_events, 3]`` with raw, enabled and running, unscaled and in the events' order.\n\n"
-     "Given the same array again, it allocates nothing. It holds on to the last array, which cannot be resized."},
+     "Write the unscaled counts into an array. Given the same array again, it allocates nothing.\n\n"
+     ":param array: ``uint64[n_events, 3]``, for raw, enabled and running in the order of the events. The Counters\n"
+     "    holds on to the last array, which must not be resized.\n\n"
+     "::\n\n    rows = numpy.zeros((2, 3), numpy.uint64)\n    counters.read_into(rows)"},
     {0},
 };
-static PyMemberDef members[] = {
-    {"_address", T_ULONGLONG, offsetof(Reader, address), 0, NULL},
-    {"_size", T_PYSSIZET, offsetof(Reader, size), 0, NULL},
-    {"_counts_class", T_OBJECT_EX, offsetof(Reader, counts_class), 0, NULL},
-    {"_plan", T_OBJECT_EX, offsetof(Reader, plan), 0, NULL},
-    {0},
-};
-static PyType_Slot slots[] = {{Py_tp_dealloc, reader_dealloc}, {Py_tp_methods, methods}, {Py_tp_members, members}, {0}};
+static PyType_Slot slots[] = {{Py_tp_dealloc, reader_dealloc}, {Py_tp_methods, methods}, {0}};
 static PyType_Spec spec = {"perfev._native.Reader", sizeof(Reader), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
 
 int export_reader(PyObject *dict) {
-    plan_name = PyUnicode_InternFromString("_plan");
-    cells_name = PyUnicode_InternFromString("_cells");
-    return !plan_name || !cells_name || !export_as(dict, "Reader", PyType_FromSpec(&spec));
+    template_name = PyUnicode_InternFromString("_template");
+    bound_name = PyUnicode_InternFromString("_bound");
+    if (!template_name || !bound_name || export_counts(dict)) return -1;
+    return export_as(dict, "Reader", PyType_FromSpec(&spec)) ? 0 : -1;
 }

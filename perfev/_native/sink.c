@@ -1,11 +1,44 @@
 #include "sink.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "block.h"
+#include "system.h"
 #include "uapi.h"
+
+int sink_add(struct pe_sink *sink, const struct pe_area *ring, const struct pe_trace *trace) {
+    struct tap *taps = realloc(sink->taps, (sink->n_taps + 1) * sizeof *taps);
+    if (!taps) return -ENOMEM;
+    sink->taps = taps;
+    struct tap tap = {0};
+    if (trace) {
+        tap.writers = calloc(trace->n_writers + 1, sizeof(int));
+        if (!tap.writers) return -ENOMEM;
+        for (; tap.n_writers < trace->n_writers; tap.n_writers++) tap.writers[tap.n_writers] = trace->writers[tap.n_writers];
+        tap.aux = area_share(trace->area);
+        tap.aux_index = sink->n_aux_areas++;
+        tap.tid = trace->tid;
+        tap.cpu = trace->cpu;
+    }
+    tap.ring = area_share(ring);
+    taps[sink->n_taps++] = tap;
+    return 0;
+}
+
+void sink_free(struct pe_sink *sink) {
+    for (size_t i = 0; i < sink->n_taps; i++) {
+        pe_area_close(&sink->taps[i].aux);
+        pe_area_close(&sink->taps[i].ring);
+        free(sink->taps[i].writers);
+    }
+    pe_close(&sink->fd);
+    free(sink->taps);
+    block_free(sink->memory);
+    free(sink);
+}
 
 static int put_in_memory(struct pe_sink *sink, uint64_t at, const char *bytes, size_t size) {
     char *memory = block_reserve(sink->memory, at + size);
@@ -18,10 +51,13 @@ static int put_in_memory(struct pe_sink *sink, uint64_t at, const char *bytes, s
 static int put_in_file(struct pe_sink *sink, uint64_t at, const char *bytes, size_t size) {
     while (size && !sink->status.error) {
         ssize_t written = pwrite(sink->fd, bytes, size, (off_t)(sink->file_offset + at));
-        if (written >= 0)
-            bytes += written, at += (size_t)written, size -= (size_t)written;
-        else if (errno != EINTR)
+        if (written >= 0) {
+            bytes += written;
+            at += (size_t)written;
+            size -= (size_t)written;
+        } else if (errno != EINTR) {
             sink->status.error = errno;
+        }
     }
     return -sink->status.error;
 }
@@ -30,7 +66,8 @@ static int put_in_file(struct pe_sink *sink, uint64_t at, const char *bytes, siz
 static int keep(struct pe_sink *sink, const char *const *pieces, const size_t *sizes, int count) {
     uint64_t at = sink->status.kept_bytes;
     for (int i = 0; i < count; at += sizes[i++]) {
-        int result = (sink->fd >= 0 ? put_in_file : put_in_memory)(sink, at, pieces[i], sizes[i]);
+        int result = sink->fd >= 0 ? put_in_file(sink, at, pieces[i], sizes[i])
+                                   : put_in_memory(sink, at, pieces[i], sizes[i]);
         if (result) return result;
     }
     sink->charged_bytes += at - sink->status.kept_bytes;
@@ -42,40 +79,60 @@ static uint64_t room(const struct pe_sink *sink) {
     return sink->fd >= 0 ? UINT64_MAX : sink->max_bytes - sink->charged_bytes;
 }
 
-/* Counts what LOST records announce. Unless all is kept, it also keeps each record that fits, and counts the others. */
-static void go_through(struct pe_sink *sink, const struct pe_area *ring, const struct pe_unread *unread, int all_kept) {
-    struct pe_header header;
-    for (uint64_t at = 0; at < unread->size; at += header.size) {
-        /* Records are whole words, so no word straddles the end of the ring. */
-        uint64_t start = (unread->position + at) & (ring->size - 1);
-        memcpy(&header, ring->data + start, sizeof header);
-        if (header.size < sizeof header || header.size % 8 || header.size > unread->size - at) return;
-        if (header.type == RECORD_LOST) {
-            uint64_t lost; /* follows the header and an id */
-            pe_area_copy(ring, start + 16, &lost, sizeof lost);
-            sink->status.announced_lost += lost;
-        }
-        if (all_kept) continue;
-
-        size_t first = header.size < ring->size - start ? header.size : ring->size - start;
-        const char *pieces[] = {ring->data + start, ring->data};
-        size_t sizes[] = {first, header.size - first};
-        if (header.size <= room(sink) && !keep(sink, pieces, sizes, 2)) continue;
-        sink->status.dropped_samples += header.type == RECORD_SAMPLE;
-        sink->status.dropped_sideband += header.type != RECORD_SAMPLE && header.type != RECORD_LOST;
-    }
+static uint64_t word_at(const struct pe_area *ring, uint64_t position) {
+    uint64_t word;
+    area_copy(ring, position, &word, sizeof word);
+    return word;
 }
 
-static void drain_aux(struct pe_sink *sink, const struct pe_tap *tap) {
+static void keep_or_count(struct pe_sink *sink, const struct pe_area *ring, uint64_t start, struct pe_header header) {
+    size_t first = header.size < ring->size - start ? header.size : ring->size - start;
+    const char *pieces[] = {ring->data + start, ring->data};
+    size_t sizes[] = {first, header.size - first};
+    if (header.size <= room(sink) && !keep(sink, pieces, sizes, 2)) return;
+    if (header.type == RECORD_SAMPLE)
+        sink->status.dropped_samples++;
+    else if (header.type != RECORD_LOST)
+        sink->status.dropped_sideband++;
+}
+
+/* Returns whether the kernel has said that it cut the trace in this ring's AUX area short. */
+static int drain_ring(struct pe_sink *sink, const struct pe_area *ring) {
+    enum { LOST_COUNT_AT = 16, AUX_FLAGS_AT = 24 };
+    struct pe_unread unread = area_peek(ring);
+    if (!unread.size) return 0;
+    /* Usually all of it is kept at once. If not, there may still be room for some of its records. */
+    int earlier_error = sink->status.error;
+    int is_all_kept = unread.size <= room(sink) && !keep(sink, unread.piece, unread.piece_size, 2);
+    sink->status.error = earlier_error;
+
+    int is_truncated = 0;
+    struct pe_header header;
+    for (uint64_t at = 0; at < unread.size; at += header.size) {
+        /* Records are whole words, so no header straddles the end of the ring. */
+        uint64_t start = (unread.position + at) & (ring->size - 1);
+        memcpy(&header, ring->data + start, sizeof header);
+        if (header.size < sizeof header || header.size % 8 || header.size > unread.size - at) break;
+        if (header.type == RECORD_LOST) sink->status.announced_lost += word_at(ring, start + LOST_COUNT_AT);
+        if (header.type == RECORD_AUX) is_truncated |= word_at(ring, start + AUX_FLAGS_AT) & AUX_FLAG_TRUNCATED;
+        if (!is_all_kept) keep_or_count(sink, ring, start, header);
+    }
+    area_release(ring, &unread);
+    return is_truncated;
+}
+
+/* Returns whether the area was full. Drivers give up when less than about a page is left, some without a record. */
+static int drain_aux(struct pe_sink *sink, const struct tap *tap) {
+    enum { LEAST_USEFUL_ROOM = 4096 };
     static const char zeros[8];
-    struct pe_unread unread;
-    pe_area_peek(&tap->aux, &unread);
-    if (!unread.size) return;
+    struct pe_unread unread = area_peek(&tap->aux);
+    if (!unread.size) return 0;
     size_t padding = -unread.size & 7;
     struct pe_auxtrace record = {
         .header = {RECORD_AUXTRACE, 0, sizeof record},
         .size = unread.size + padding,
         .offset = unread.position,
+        .reference = pe_aux_reference(),
         .idx = tap->aux_index,
         .tid = (uint32_t)tap->tid,
         .cpu = (uint32_t)tap->cpu,
@@ -84,23 +141,30 @@ static void drain_aux(struct pe_sink *sink, const struct pe_tap *tap) {
     size_t sizes[] = {sizeof record, unread.piece_size[0], unread.piece_size[1], padding};
     if (sizeof record + record.size > room(sink) || keep(sink, pieces, sizes, 4))
         sink->status.dropped_aux_bytes += unread.size;
-    pe_area_release(&tap->aux, &unread);
+    area_release(&tap->aux, &unread);
+    uint64_t left = tap->aux.size - unread.size;
+    return left <= LEAST_USEFUL_ROOM && left < tap->aux.size / 8;
 }
 
-/* Each head is read once a pass: a reader that samples its own faults would otherwise never finish. */
+/* The kernel disables an event whose AUX area is full. Some kernels do so only at the next context switch, and until
+ * then ENABLE does nothing. So the event is disabled first. */
+static void resume_trace(const struct tap *tap) {
+    for (size_t i = 0; i < tap->n_writers; i++) {
+        pe_ioctl(tap->writers[i], PE_IOC_DISABLE, 0);
+        pe_ioctl(tap->writers[i], PE_IOC_ENABLE, 0);
+    }
+}
+
+/* Each head is read once a pass, since a sampler of its own faults would otherwise never finish. */
 void sink_drain(struct pe_sink *sink) {
     uint64_t before = sink->status.kept_bytes;
-    for (const struct pe_tap *tap = sink->taps; tap < sink->taps + sink->n_taps; tap++) {
-        struct pe_unread unread;
-        pe_area_peek(&tap->ring, &unread);
-        if (unread.size) {
-            int earlier_error = sink->status.error;
-            int all_kept = unread.size <= room(sink) && !keep(sink, unread.piece, unread.piece_size, 2);
-            sink->status.error = earlier_error; /* a disk without room for all may have room for some */
-            go_through(sink, &tap->ring, &unread, all_kept);
-            pe_area_release(&tap->ring, &unread);
-        }
-        if (tap->aux.data) drain_aux(sink, tap);
+    for (size_t i = 0; i < sink->n_taps; i++) {
+        const struct tap *tap = &sink->taps[i];
+        int has_overflowed = drain_ring(sink, &tap->ring);
+        if (!tap->aux.data) continue;
+        has_overflowed |= drain_aux(sink, tap);
+        if (has_overflowed) sink->status.aux_overflows++;
+        if (has_overflowed && sink->is_tracing) resume_trace(tap);
     }
     if (sink->fd >= 0 && sink->status.kept_bytes != before) {
         struct pe_header round = {RECORD_FINISHED_ROUND, 0, sizeof round};

@@ -4,11 +4,8 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include "drain.h"
 
 const unsigned long PE_IOC_ENABLE = _IO('$', 0);
 const unsigned long PE_IOC_DISABLE = _IO('$', 1);
@@ -44,22 +41,6 @@ int pe_ioctl_each(const struct pe_ioctl_call *calls, size_t count) {
         if (result < 0 && !failure) failure = result;
     }
     return failure;
-}
-
-int pe_map(int fd, size_t size, uint64_t offset, int writable, struct pe_mapping *mapping) {
-    /* Older kernels map the pages one fault at a time, and a reader of its own faults would sample those. */
-    int protection = PROT_READ | (writable ? PROT_WRITE : 0);
-    void *address = mmap(NULL, size, protection, MAP_SHARED | MAP_POPULATE, fd, (off_t)offset);
-    if (address == MAP_FAILED) return -errno;
-    *mapping = (struct pe_mapping){address, size, pe_fork_generation()};
-    return 0;
-}
-
-void pe_unmap(struct pe_mapping *mapping) {
-    void *address = __atomic_exchange_n(&mapping->address, NULL, __ATOMIC_SEQ_CST);
-    if (!address || mapping->generation != pe_fork_generation()) return;
-    pe_drain_forget(address);
-    munmap(address, mapping->size);
 }
 
 int pe_signal_on_overflow(int fd, int signal, int tid) {

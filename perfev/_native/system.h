@@ -8,8 +8,8 @@ extern const unsigned long PE_IOC_ENABLE, PE_IOC_DISABLE, PE_IOC_REFRESH, PE_IOC
     PE_IOC_SET_OUTPUT, PE_IOC_SET_FILTER, PE_IOC_ID, PE_IOC_SET_BPF, PE_IOC_PAUSE_OUTPUT, PE_IOC_QUERY_BPF,
     PE_IOC_MODIFY_ATTRIBUTES;
 
-/* What is acquired goes straight into memory that Python already owns, and releasing it empties that memory.
- * So an exception between two lines of Python, as from Ctrl-C, neither leaks it nor frees it twice. */
+/* The descriptor goes straight into a slot that Python already owns, and closing it empties the slot. So an exception
+ * between two lines of Python, as from Ctrl-C, neither leaks it nor closes it twice. Rings and sinks work alike. */
 int pe_open(void *attr, int pid, int cpu, int group_fd, unsigned long flags, int *fd);
 void pe_close(int *fd);
 
@@ -23,15 +23,6 @@ struct pe_ioctl_call {
 };
 /* Makes every call, and returns the first failure. */
 int pe_ioctl_each(const struct pe_ioctl_call *calls, size_t count);
-
-struct pe_mapping {
-    void *address; /* NULL if there is none */
-    size_t size;
-    unsigned generation;
-};
-int pe_map(int fd, size_t size, uint64_t offset, int writable, struct pe_mapping *mapping);
-/* The drain thread lets go of it first. In the child of a fork, which has no such mapping, it only forgets. */
-void pe_unmap(struct pe_mapping *mapping);
 
 /* Sends `signal` to one thread at each overflow; 0 stops that. */
 int pe_signal_on_overflow(int fd, int signal, int tid);

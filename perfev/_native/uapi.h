@@ -37,6 +37,7 @@ struct pe_auxtrace {
 enum {
     RECORD_LOST = 2,
     RECORD_SAMPLE = 9,
+    RECORD_AUX = 11,
     RECORD_FIRST_TOOL_TYPE = 64,
     RECORD_TRACING_DATA = 66,
     RECORD_FINISHED_ROUND = 68,
@@ -78,4 +79,5 @@ enum {
 enum { FORMAT_ENABLED = 1, FORMAT_RUNNING = 2, FORMAT_ID = 4, FORMAT_GROUP = 8, FORMAT_LOST = 16 };
 enum { BRANCH_HW_INDEX = 1 << 17, BRANCH_COUNTERS = 1 << 19 };
 enum { MISC_CPUMODE_MASK = 7, MISC_EXACT_IP = 1 << 14 };
+enum { AUX_FLAG_TRUNCATED = 1 };
 enum { REGS_ABI_SIMD = 4 };

@@ -29,10 +29,13 @@ def printable(text: str) -> str:
     """Other people's text with control characters and invalid UTF-8 as backslash escapes."""
     if text.isprintable():
         return text
-    return "".join(
-        c if c.isprintable() else f"\\x{ord(c) & 0xFF:02x}" if "\udc80" <= c <= "\udcff" else ascii(c)[1:-1]
-        for c in text
-    )
+    return "".join(each if each.isprintable() else _escaped(each) for each in text)
+
+
+def _escaped(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":  # a byte that was not UTF-8
+        return f"\\x{ord(character) & 0xFF:02x}"
+    return ascii(character)[1:-1]
 
 
 def shortened(text: str, limit: int = 200) -> str:

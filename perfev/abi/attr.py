@@ -1,15 +1,18 @@
 """``struct perf_event_attr`` as an immutable value."""
 
+from __future__ import annotations
+
 import operator
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeAlias, TypeVar, overload
 
-from typing_extensions import Self, dataclass_transform
-
 from perfev._util.text import did_you_mean
 from perfev.abi.enums import BranchSampleType, BreakpointType, EventType, ReadFormat, SampleType, Software
 from perfev.errors import EventError, FormatError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, dataclass_transform
 
 ByteOrder: TypeAlias = Literal["little", "big"]
 _T = TypeVar("_T", bound=int)
@@ -19,7 +22,7 @@ MAX_SIZE = 1 << 16
 
 
 class _Field(Generic[_T]):
-    """Some bits of an Attr's little-endian image."""
+    """Some bits of an Attr's image, which is the whole struct as one little-endian number."""
 
     def __init__(self, kind: Callable[[int], _T], offset: int, width: int, bit: int | None = None) -> None:
         self.kind = kind
@@ -32,13 +35,13 @@ class _Field(Generic[_T]):
     @overload
     def __get__(self, attr: None, owner: object) -> Self: ...
     @overload
-    def __get__(self, attr: "Attr", owner: object) -> _T: ...
-    def __get__(self, attr: "Attr | None", owner: object) -> "Self | _T":
+    def __get__(self, attr: Attr, owner: object) -> _T: ...
+    def __get__(self, attr: Attr | None, owner: object) -> Self | _T:
         return self if attr is None else self.kind(attr._image >> self.shift & self.mask)
 
     if TYPE_CHECKING:  # tells type checkers what the constructor takes
 
-        def __set__(self, attr: "Attr", value: int) -> None: ...
+        def __set__(self, attr: Attr, value: int) -> None: ...
 
 
 def _signed32(value: int) -> int:
@@ -49,9 +52,14 @@ def _flag(bit: int, offset: int = 40) -> _Field[bool]:
     return _Field(bool, offset, 1, bit)
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False, frozen_default=True)
-class _TypedKeywords:
-    __slots__ = ()
+if TYPE_CHECKING:
+
+    @dataclass_transform(kw_only_default=True, eq_default=False, frozen_default=True)
+    class _TypedKeywords:
+        """Makes type checkers take each field for a keyword of the constructor."""
+
+else:
+    _TypedKeywords = object
 
 
 class Attr(_TypedKeywords):
@@ -59,6 +67,13 @@ class Attr(_TypedKeywords):
 
     The members of a union share their value, as in C. Giving ``sample_freq`` also sets ``freq``, and giving
     ``wakeup_watermark`` also sets ``watermark``. ``size`` is 144 unless given, and takes no part in equality.
+
+    :param fields: the fields to set.
+
+    Example::
+
+        attr = perfev.Attr(type=perfev.EventType.SOFTWARE, config=perfev.Software.TASK_CLOCK)
+        attr.replace(sample_freq=1000)
     """
 
     __slots__ = ("_image",)
@@ -150,14 +165,21 @@ class Attr(_TypedKeywords):
         return attr
 
     def replace(self, **fields: int) -> Self:
-        """A copy with those fields changed."""
+        """A copy with some fields changed.
+
+        :param fields: the fields and their new values.
+        """
         return self._from_image(_changed(self._image, fields))
 
     __replace__ = replace
 
     @classmethod
     def from_bytes(cls, data: bytes | bytearray | memoryview, byteorder: ByteOrder = sys.byteorder) -> Self:
-        """Read an attr of any size from 64 bytes up. Bytes past the fields known here are kept as they are."""
+        """Read an attr of any size from 64 bytes up. Bytes past the fields known here are kept as they are.
+
+        :param data: the struct.
+        :param byteorder: that of the machine that wrote it.
+        """
         data = bytes(data)
         size = int.from_bytes(data[4:8], byteorder) or SIZES[0]
         if not SIZES[0] <= size <= min(len(data), MAX_SIZE):
@@ -169,7 +191,10 @@ class Attr(_TypedKeywords):
         return cls._from_image(image & ~_SIZE_BITS | size << _SIZE.shift)
 
     def to_bytes(self, byteorder: ByteOrder = sys.byteorder) -> bytes:
-        """The struct, ``size`` bytes long, as a machine of that byte order lays it out."""
+        """The struct, ``size`` bytes long.
+
+        :param byteorder: that of the machine that is to read it.
+        """
         if byteorder == "little":
             return self._image.to_bytes(self.size, "little")
         return _other_byte_order(_precise_mirrored(self._image).to_bytes(self.size, "little"))
@@ -222,6 +247,7 @@ def _min_size(image: int) -> int:
 
 
 def _changed(image: int, fields: dict[str, int]) -> int:
+    """The image with those fields set, and with a size that holds them."""
     implied: dict[str, int] = {flag: True for name, flag in _IMPLIED.items() if fields.get(name)}
     written = 0
     for name, given in (implied | fields).items():
@@ -236,6 +262,7 @@ def _changed(image: int, fields: dict[str, int]) -> int:
         if not low <= value <= low + field.mask:
             raise EventError(f"{name}={value} does not fit: the field holds {low} to {low + field.mask}")
         place, bits = field.mask << field.shift, (value & field.mask) << field.shift
+        # Two members of a union have the same place, and must then agree.
         if (image ^ bits) & place & written:
             twin = next(other for other in fields if FIELDS[other].offset == field.offset)
             raise EventError(f"{twin} and {name} are the same field, and were given different values")
@@ -267,7 +294,8 @@ def _value_text(name: str, value: int) -> str:
         names = [str(flag.name) for flag in type(value) if flag in value]
         unknown = int(value) & ~sum(type(value))
         return "|".join([*names, hex(unknown)] if unknown else names)
-    return hex(value) if value > 9 and name.startswith(("config", "bp_addr", "sample_regs", "sig")) else str(value)
+    is_bit_pattern = name.startswith(("config", "bp_addr", "sample_regs", "sig"))
+    return hex(value) if is_bit_pattern and value > 9 else str(value)
 
 
 def is_software(attr: Attr, *configs: Software) -> bool:

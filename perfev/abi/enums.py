@@ -1,15 +1,18 @@
 """The kernel's flags and enums, under its names without the PERF_ prefixes."""
 
+from __future__ import annotations
+
 import enum
 import functools
 import operator
 from collections.abc import Iterable
-from typing import TypeVar
-
-from typing_extensions import Self
+from typing import TYPE_CHECKING, TypeVar
 
 from perfev._util.text import did_you_mean
 from perfev.errors import EventError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class OpenEnum(enum.IntEnum):

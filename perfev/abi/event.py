@@ -1,20 +1,31 @@
 """Resolved events: what a name means on one machine."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TypeAlias
-
-from typing_extensions import Self
+from typing import TYPE_CHECKING, TypeAlias
 
 from perfev._util.text import shortened
 from perfev.abi.attr import Attr
 from perfev.targets import cpu_list_text
 
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
 
 @dataclass(frozen=True, repr=False)
 class Encoding:
-    """An event as one PMU takes it."""
+    """An event as one PMU takes it.
+
+    :param attr: what is opened.
+    :param pmu: the PMU's name in sysfs, if it is known.
+
+    Example::
+
+        perfev.parse_event("cycles").encodings  # one for each core type of a hybrid CPU
+    """
 
     attr: Attr
     pmu: str | None = None
@@ -25,12 +36,22 @@ class Encoding:
 
     def __repr__(self) -> str:
         cpus = "" if self.cpus is None else f", on CPUs {shortened(cpu_list_text(self.cpus))}"
-        return f"<Encoding for {self.pmu!r}{', shared' * self.shared}{cpus}: {self.attr}>"
+        shared = ", shared" if self.shared else ""
+        return f"<Encoding for {self.pmu!r}{shared}{cpus}: {self.attr}>"
 
 
 @dataclass(frozen=True, repr=False)
 class Event:
-    """One named measurement, with an :class:`Encoding` for each PMU that it needs."""
+    """One named measurement, which :func:`parse_event` makes from text.
+
+    :param name: what its count or its samples are called.
+    :param encodings: an :class:`Encoding` for each PMU that it needs.
+    :param scale: what a raw count is multiplied by, to give ``unit``.
+
+    Example::
+
+        perfev.parse_event("minor-faults").replace(exclude_kernel=True).named("faults")
+    """
 
     name: str
     encodings: tuple[Encoding, ...]
@@ -58,12 +79,18 @@ class Event:
         return (self,)
 
     def map_attrs(self, change: Callable[[Attr], Attr]) -> Self:
-        """A copy with ``change`` applied to each attr."""
+        """A copy with each attr changed.
+
+        :param change: a function from an attr to the new one.
+        """
         encodings = tuple(dataclasses.replace(encoding, attr=change(encoding.attr)) for encoding in self.encodings)
         return dataclasses.replace(self, encodings=encodings)
 
     def replace(self, **fields: int) -> Self:
-        """A copy with those :class:`Attr` fields changed for every PMU."""
+        """A copy with some fields changed, for every PMU.
+
+        :param fields: the fields of :class:`Attr` and their new values.
+        """
         return self.map_attrs(lambda attr: attr.replace(**fields))
 
     def named(self, name: str) -> Self:
@@ -71,7 +98,10 @@ class Event:
         return dataclasses.replace(self, name=name)
 
     def where(self, filter: str) -> Self:
-        """A copy with a kernel filter, such as ``"prev_pid == 1"``."""
+        """A copy that the kernel filters.
+
+        :param filter: a condition on a tracepoint's fields, such as ``"prev_pid == 1"``, or an address filter.
+        """
         return dataclasses.replace(self, filter=filter)
 
     def __repr__(self) -> str:
@@ -81,7 +111,14 @@ class Event:
 
 @dataclass(frozen=True, repr=False)
 class Group:
-    """Events that are scheduled together. The first leads."""
+    """Events that the kernel schedules together, so that they count over exactly the same time.
+
+    :param events: the events. The first leads.
+
+    Example::
+
+        perfev.parse_event("{cycles,instructions}")
+    """
 
     events: tuple[Event, ...]
 

@@ -36,13 +36,29 @@ def _register_set(arch: str | None) -> _RegisterSet:
 
 
 def register_names(mask: int, arch: str | None = None) -> tuple[str, ...]:
-    """The registers in a mask, in the order in which a sample holds them. A bit with no name here is "regN"."""
+    """The names of the registers in a mask, in the order in which a sample holds them. An unknown one is "regN".
+
+    :param mask: ``sample_regs_user`` or ``sample_regs_intr`` of an attr.
+    :param arch: as ``uname -m`` says it; by default this machine's.
+
+    Example::
+
+        perfev.register_names(0x180, "x86_64")  # ("sp", "ip")
+    """
     names = _register_set(arch).names
     return tuple(names[bit] if bit < len(names) else f"reg{bit}" for bit in range(64) if mask >> bit & 1)
 
 
 def register_mask(names: str | Iterable[str] | None = None, arch: str | None = None) -> int:
-    """The mask for those registers, or for all the general ones. ``arch`` is as in ``uname -m``."""
+    """The mask that asks for some registers, for ``sample_regs_user`` or ``sample_regs_intr``.
+
+    :param names: a list, or one text with commas. The default is all the general registers.
+    :param arch: as ``uname -m`` says it; by default this machine's.
+
+    Example::
+
+        perfev.register_mask("sp,ip", "x86_64")  # 0x180
+    """
     known = _register_set(arch)
     if not known.names:
         raise EventError(f"no register names are known for {arch or os.uname().machine}; set the mask in an Attr")
@@ -51,6 +67,7 @@ def register_mask(names: str | Iterable[str] | None = None, arch: str | None = N
     mask = 0
     for typed in names.replace(",", " ").split() if isinstance(names, str) else names:
         name = typed.strip().lower()
+        # The kernel's "ax" is what people call rax or eax.
         if name not in known.names and name[:1] in "re" and name[1:] in _X86:
             name = name[1:]
         if name not in known.names:

@@ -10,16 +10,17 @@ from perfev import mem, pebs
 from perfev._util.text import size_text
 from perfev.abi.enums import ReadFormat
 from perfev.abi.event import EventLike
-from perfev.errors import AccessError, Error, UnsupportedError
+from perfev.errors import AccessError, Error, SystemCallError, UnsupportedError
 from perfev.events import libpfm
 from perfev.events.breakpoints import watch
 from perfev.events.probes import kprobe, uprobe
 from perfev.host import Host, tasks
+from perfev.kernel.features import kernel_has
 from perfev.kernel.ring import PAGE_SIZE
 from perfev.kernel.syscall import DUMMY
-from perfev.live.attach.opener import kernel_has
 from perfev.live.counting.counters import Counters
-from perfev.live.plan.sampling import DEFAULT_FREQUENCY, Flags
+from perfev.live.plan.options import Flags
+from perfev.live.plan.sampling import DEFAULT_FREQUENCY
 from perfev.live.sampling.rings import DEFAULT_RING_SIZE
 from perfev.live.sampling.sampler import Sampler
 from perfev.targets import Cpus, Target, Thread
@@ -41,9 +42,8 @@ class Check:
     fix: str = ""
 
     def __repr__(self) -> str:
-        return (
-            f"<Check {self.name}: {'yes' if self.ok else 'no'}, {self.detail}{f'; fix: {self.fix}' * bool(self.fix)}>"
-        )
+        fix = f"; fix: {self.fix}" if self.fix else ""
+        return f"<Check {self.name}: {'yes' if self.ok else 'no'}, {self.detail}{fix}>"
 
 
 def _sysctl(name: str, value: int) -> str:
@@ -67,19 +67,24 @@ def _sample(event: EventLike, fields: Flags | None = None, branches: str | None 
 
 
 def _tried(name: str, attempt: Callable[[], object], use: str, *, denied: str = _ROOT, absent: str = "") -> Check:
+    """``use`` is the detail if it works. ``denied`` and ``absent`` are the fixes if it is forbidden or missing."""
     try:
         outcome = attempt()
+    except SystemCallError as error:
+        fix = ""
+        if isinstance(error, AccessError):
+            fix = denied
+        elif isinstance(error, UnsupportedError):
+            fix = absent
+        # A fix is a command, and takes the place of the error's own advice.
+        return Check(name, False, (fix and error._cause) or error.strerror or str(error), fix)
     except (Error, OSError) as error:
-        text = getattr(error, "strerror", None) or str(error)
-        cause = text.partition(": ")[2] if text.startswith("cannot open") else text
-        fix = denied if isinstance(error, AccessError) else absent if isinstance(error, UnsupportedError) else ""
-        # The first sentence has the cause. The others have the remedy, which a fix gives as a command.
-        return Check(name, False, cause.split(". ")[0] if fix else cause, fix)
+        return Check(name, False, str(error))
     return Check(name, True, outcome if isinstance(outcome, str) else use)
 
 
 def examine(host: Host) -> Iterator[Check]:
-    is_filtered = tasks.status("thread-self").get("Seccomp", "0") != "0"
+    is_filtered = tasks.own_status().get("Seccomp", "0") != "0"
     let_in = "docker run --cap-add PERFMON ..." if is_filtered else "ask who manages the security module"
     base = _tried(
         BASE,
@@ -125,6 +130,8 @@ def _hardware(host: Host) -> Iterator[Check]:
     names = ", ".join(f"{p.name} ({p.caps['pmu_name']})" if "pmu_name" in p.caps else p.name for p in host.core_pmus)
     in_a_guest = "on the host: qemu -cpu host,pmu=on; in a cloud, an instance type with a PMU"
     pmu = _tried(_PMU, lambda: _count("cycles:u"), names or "cycles and instructions", absent=in_a_guest)
+    if host.core_pmus and pmu.fix == in_a_guest:  # it is there, but has only events of its own
+        pmu = Check(_PMU, True, f"{names}, which lacks the generic event cycles")
     yield pmu
     features: dict[str, tuple[Callable[[], str | None], str]] = {
         "PEBS": (lambda: _sample("cycles:up"), "precise sampling, or this CPU's equivalent"),

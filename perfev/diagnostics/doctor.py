@@ -33,7 +33,8 @@ class Diagnosis(Named[Check]):
             start = f"{name:<{width}}  {verdict:<3}  "
             indent = " " * len(start)
             lines.append(textwrap.fill(printable(detail), _WIDTH, initial_indent=start, subsequent_indent=indent))
-            lines += [f"{indent}fix: {printable(fix)}"] * bool(fix)
+            if fix:
+                lines.append(f"{indent}fix: {printable(fix)}")
         return "\n".join(lines)
 
 
@@ -41,6 +42,11 @@ def doctor() -> Diagnosis:
     """What this machine and this user can measure, with the command that fixes each lack.
 
     It finds out by opening events and closing them again, and changes nothing.
+
+    Example::
+
+        if not perfev.doctor()["phys_addr"].ok:
+            print(perfev.doctor()["phys_addr"].fix)
     """
     host, system = Host(), os.uname()
     title = f"Linux {system.release} on {system.machine}, user {os.geteuid()}, perf_event_paranoid {host.paranoid}"

@@ -32,8 +32,15 @@ def breakpoint_attr(address: int, length: int | None, access: str) -> Attr:
 def watch(obj_or_address: Any, access: str = "w", *, length: int | None = None, name: str | None = None) -> Event:
     """An event that fires at each access to 1, 2, 4 or 8 bytes.
 
-    It takes a NumPy view, a ctypes or CFFI object or any buffer, and keeps that alive; or an address, whose
-    ``length`` is 4 unless given. ``access`` is "w", "rw", "x", or on other CPUs than x86 "r".
+    :param obj_or_address: a NumPy view, a ctypes or CFFI object or any buffer, which is kept alive; or an address.
+    :param access: "w", "rw", "x", or on other CPUs than x86 "r".
+    :param length: the bytes to watch. The default is the object's size, or 4 for an address.
+    :param name: the event's name.
+
+    Example::
+
+        with perfev.Counters(perfev.watch(array[3:4], name="writes")) as counters:
+            work(array)
     """
     owner = None
     if isinstance(obj_or_address, int):

@@ -43,6 +43,7 @@ _CACHES = {
     Cache.BPU: ["branch", "bpu", "btb", "bpc"],
     Cache.NODE: ["node"],
 }
+_CACHE_PREFIXES = tuple(name.lower() for names in _CACHES.values() for name in names)
 _OPS = {
     CacheOp.READ: ["load", "loads", "read"],
     CacheOp.WRITE: ["store", "stores", "write"],
@@ -60,10 +61,11 @@ def _cache_names() -> dict[int, list[str]]:
         for op in _ONLY_OPS.get(level, _OPS):
             usual = _OPS[op][0] + "-misses" if result == CacheResult.MISS else _OPS[op][1]
             # The operation and the result come in either order, and a read and an access can go unsaid.
-            ops, results = (
-                _OPS[op] + [""] * (op == CacheOp.READ),
-                _RESULTS[result] + [""] * (result == CacheResult.ACCESS),
-            )
+            ops, results = list(_OPS[op]), list(_RESULTS[result])
+            if op == CacheOp.READ:
+                ops.append("")
+            if result == CacheResult.ACCESS:
+                results.append("")
             endings = [*itertools.product(ops, results), *itertools.product(results, ops)]
             others = ("-".join(filter(None, (name, *ending))) for name in _CACHES[level] for ending in endings)
             names[level | op << 8 | result << 16] = [f"{_CACHES[level][0]}-{usual}", *others]
@@ -85,7 +87,11 @@ def _configs_by_key(event_type: int) -> dict[str, int]:
 
 
 def lookup(name: str) -> Attr | None:
-    for event_type in EventType.SOFTWARE, EventType.HARDWARE, EventType.HW_CACHE:
+    event_types = [EventType.SOFTWARE, EventType.HARDWARE]
+    # The cache events have thousands of spellings, so their table is made only for a name that starts like one.
+    if key(name).startswith(_CACHE_PREFIXES):
+        event_types.append(EventType.HW_CACHE)
+    for event_type in event_types:
         if (config := _configs_by_key(event_type).get(key(name))) is not None:
             return Attr(type=event_type, config=config)
     return None
@@ -101,9 +107,13 @@ def name_of(attr: Attr) -> str:
     elif attr.type == EventType.BREAKPOINT:
         access = "".join(letter for bit, letter in enumerate("rwx") if attr.bp_type >> bit & 1)
         name = f"mem:{attr.bp_addr:#x}/{attr.bp_len}:{access}"
+    elif attr.type == EventType.TRACEPOINT:
+        name = f"tracepoint/config={attr.config:#x}/"
     else:
-        name = f"{'tracepoint' if attr.type == EventType.TRACEPOINT else f'type{attr.type}'}/config={attr.config:#x}/"
+        name = f"type{attr.type}/config={attr.config:#x}/"
     excluded = {"u": attr.exclude_user, "k": attr.exclude_kernel, "h": attr.exclude_hv}
     modes = "".join(mode for mode in excluded if not excluded[mode]) if any(excluded.values()) else ""
     modifiers = modes + "p" * attr.precise_ip
-    return name + ":" * (bool(modifiers) and not name.endswith("/")) + modifiers
+    if modifiers and not name.endswith("/"):
+        return f"{name}:{modifiers}"
+    return name + modifiers

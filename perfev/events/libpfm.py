@@ -90,8 +90,9 @@ def lookup(name: str) -> Attr | None:
 def event_names() -> Iterator[str]:
     """The events of this machine's CPU, without their unit masks."""
     library = _library()
-    for number in range(_MAX_PMU) if library else ():
-        assert library
+    if library is None:
+        return
+    for number in range(_MAX_PMU):
         pmu = _PmuInfo(size=ctypes.sizeof(_PmuInfo))
         if library.pfm_get_pmu_info(number, ctypes.byref(pmu)) or not pmu.is_present or pmu.name.startswith(b"perf"):
             continue

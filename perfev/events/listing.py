@@ -1,15 +1,11 @@
 """The events that a machine has names for."""
 
-import contextlib
 import fnmatch
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, overload
+from collections.abc import Sequence
+from typing import overload
 
-from perfev.abi.enums import EventType
-from perfev.errors import EventError, SystemCallError
-from perfev.events import generic
-from perfev.events.syntax import key, split_terms
-from perfev.events.tracepoints import has_wildcard
+from perfev.events.sources import SOURCES
+from perfev.events.syntax import has_wildcard, key
 from perfev.host import Host
 from perfev.tables.printing import Tabular, TextTable
 
@@ -30,16 +26,8 @@ class EventName(str):
         return str(self)
 
 
-class _Entry(NamedTuple):
-    name: str
-    kind: str
-    aliases: tuple[str, ...] = ()
-    encoding: str = ""
-    unit: str = ""
-
-
 class EventList(Tabular, Sequence[EventName]):
-    """Event names, which show as a table."""
+    """What :func:`list_events` gives: a sequence of :class:`EventName`, which shows as a table."""
 
     def __init__(self, names: Sequence[EventName]) -> None:
         self._names = tuple(names)
@@ -61,40 +49,25 @@ class EventList(Tabular, Sequence[EventName]):
 
 
 def list_events(pattern: str = "*", host: Host | None = None) -> EventList:
-    """The events whose name or alias contains ``pattern`` or matches it as a wildcard, or whose kind it is.
+    """The events that a machine has names for.
 
     Generic hardware and cache events are listed if there is a hardware PMU, which may still lack some of them.
     Tracepoints are listed if tracefs can be read.
+
+    :param pattern: a part of a name or an alias, a wildcard, or a kind such as "tracepoint".
+    :param host: the machine; by default this one.
+
+    Example::
+
+        perfev.list_events("fault")
     """
+    host = host or Host()
     wanted = key(pattern) if has_wildcard(pattern) else f"*{key(pattern)}*"
     names = []
-    for entry in _entries(host or Host()):
-        if key(pattern) == entry.kind or any(fnmatch.fnmatchcase(key(n), wanted) for n in (entry.name, *entry.aliases)):
+    for entry in (entry for source in SOURCES if source.entries for entry in source.entries(host)):
+        is_match = any(fnmatch.fnmatchcase(key(name), wanted) for name in (entry.name, *entry.aliases))
+        if is_match or key(pattern) == entry.kind:
             name = EventName(entry.name)
-            name.kind, name.aliases, name.encoding, name.unit = entry[1:]
+            name.kind, name.aliases, name.encoding, name.unit = entry.kind, entry.aliases, entry.encoding, entry.unit
             names.append(name)
     return EventList(names)
-
-
-def _entries(host: Host) -> Iterator[_Entry]:
-    kinds = {EventType.SOFTWARE: "software"}
-    if host.core_pmus:
-        kinds |= {EventType.HARDWARE: "hardware", EventType.HW_CACHE: "cache"}
-    for event_type, kind in kinds.items():
-        for name, *aliases in generic.names_by_type(event_type).values():
-            yield _Entry(name, kind, () if kind == "cache" else tuple(aliases), unit="ns" * name.endswith("-clock"))
-
-    listed = set()
-    for pmu in host.pmus.values():
-        for alias_name in pmu.alias_names:
-            if (pmu.family, alias_name) in listed:
-                continue
-            listed.add((pmu.family, alias_name))
-            with contextlib.suppress(EventError):
-                alias = pmu.alias(alias_name)
-                parameters = "".join(f",{term}=?" for term, value in split_terms(alias.terms) if value == "?")
-                yield _Entry(f"{pmu.family}/{alias_name}{parameters}/", "pmu", (alias_name,), alias.terms, alias.unit)
-
-    with contextlib.suppress(SystemCallError):
-        for system, name in host._tracefs.all():
-            yield _Entry(f"{system}:{name}", "tracepoint")

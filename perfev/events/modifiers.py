@@ -6,24 +6,37 @@ from perfev.abi.attr import Attr
 from perfev.abi.enums import SampleType
 from perfev.abi.event import Event
 from perfev.errors import EventError
+from perfev.events.syntax import EventText
 
 _LETTERS = "ukhIGHpPSDe"
 _PERF_ONLY = {"W": "weak groups", "b": "counting through BPF", "R": "retire latency"}
 # Case matters only where both cases are modifiers.
 _OTHER_CASE = str.maketrans("UKigsdE", "ukIGSDe")
-LEADER_ONLY = str.maketrans("", "", "De")
+_WITHOUT_LEADERS_LETTERS = str.maketrans("", "", "De")
+_MOST_LETTERS = 8
 
 
-def looks_like_modifiers(text: str) -> bool:
-    return len(text) <= 8 and set(text.translate(_OTHER_CASE)) <= {*_LETTERS, *_PERF_ONLY}
-
-
-def normalized(letters: str) -> str:
+def _normalized(letters: str) -> str:
     return letters.translate(_OTHER_CASE)
 
 
+def split_off_modifiers(text: EventText) -> tuple[list[str], str]:
+    """For a name that may have colons of its own: its parts, and the modifiers after them."""
+    *name, last = text.parts
+    if name and len(last) <= _MOST_LETTERS and set(_normalized(last)) <= {*_LETTERS, *_PERF_ONLY}:
+        return name, last + text.modifiers
+    return text.parts, text.modifiers
+
+
+def for_group_member(letters: str) -> str:
+    """A group's modifiers without pinned and exclusive, which the kernel takes only from the leader."""
+    return _normalized(letters).translate(_WITHOUT_LEADERS_LETTERS)
+
+
 def apply_modifiers(event: Event, letters: str) -> Event:
-    letters = normalized(letters)
+    if not letters:
+        return event
+    letters = _normalized(letters)
     for letter in letters:
         if letter in _PERF_ONLY:
             raise EventError(f"{event.name}: perf's modifier {letter!r}, for {_PERF_ONLY[letter]}, is not supported")
@@ -45,4 +58,4 @@ def apply_modifiers(event: Event, letters: str) -> Event:
     def modified(attr: Attr) -> Attr:
         return attr.replace(**fields, sample_type=attr.sample_type | (SampleType.READ if "S" in letters else 0))
 
-    return dataclasses.replace(event.map_attrs(modified), max_precise="P" in letters) if letters else event
+    return dataclasses.replace(event.map_attrs(modified), max_precise="P" in letters)

@@ -12,12 +12,22 @@ Terms = list[tuple[str, str | None]]
 
 
 class EventText(NamedTuple):
-    """``head/terms/modifiers``, or ``head`` with its colons, where the modifiers are not yet told apart."""
+    """One event as ``head/terms/modifiers``. Without terms, any modifiers are still in the head, after a colon."""
 
     written: str
     head: str
     terms: Terms | None
     modifiers: str
+
+    @property
+    def parts(self) -> list[str]:
+        """The head, split at its colons."""
+        return [part.strip() for part in self.head.split(":")]
+
+    @property
+    def modifiers_after_name(self) -> str:
+        """The modifiers of an event whose name has no colon."""
+        return "".join(self.parts[1:]) + self.modifiers
 
 
 class GroupText(NamedTuple):
@@ -34,7 +44,7 @@ _GROUP_START = re.compile(r"\s*(?:\w+\s*)?\{")
 
 
 def _as_typed(character: str) -> str:
-    """What a word processor or a web page makes of a character, undone."""
+    """The plain character that a word processor or a web page has replaced with this one."""
     category = unicodedata.category(character)
     if category == "Pd" or character == "\N{MINUS SIGN}":
         return "-"
@@ -50,6 +60,10 @@ def plain(text: str) -> str:
 def key(name: str) -> str:
     """The form in which names are compared: letter case, spaces, and "_" against "-" make no difference."""
     return re.sub(r"[\s_-]+", "-", plain(name).strip().lower())
+
+
+def has_wildcard(text: str) -> bool:
+    return any(character in text for character in "*?[")
 
 
 def number(text: str, what: str) -> int:
@@ -88,7 +102,8 @@ class _Parser:
 
     def skip(self, character: str) -> bool:
         found = self.text.startswith(character, self.at)
-        self.at += found
+        if found:
+            self.at += 1
         return found
 
     def modifiers(self) -> str:

@@ -2,13 +2,12 @@
 
 import fnmatch
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from perfev._util.text import did_you_mean
-from perfev.abi.attr import Attr
+from perfev.abi.attr import Attr, is_clock
 from perfev.abi.enums import BranchSampleType, EventType, Hardware, SampleType
-from perfev.abi.event import Encoding
+from perfev.abi.event import Encoding, Event
 from perfev.errors import EventError
 from perfev.events import generic
 from perfev.events.branches import branch_sample_type
@@ -56,17 +55,34 @@ def find_pmus(name: str, host: Host) -> list[Pmu]:
     if name in host.pmus:
         return [host.pmus[name]]
     for wanted in key(name), key(f"uncore_{name}"):
-        for matches in (
-            [pmu for pmu in host.pmus.values() if key(pmu.name) == wanted],
-            [
-                pmu
-                for pmu in host.pmus.values()
-                if key(pmu.family) == wanted or fnmatch.fnmatchcase(key(pmu.name), wanted)
-            ],
-        ):
-            if matches:
-                return matches
+        exact = [pmu for pmu in host.pmus.values() if key(pmu.name) == wanted]
+        if exact:
+            return exact
+        family = [pmu for pmu in host.pmus.values() if _is_in_family(pmu, wanted)]
+        if family:
+            return family
     return []
+
+
+def _is_in_family(pmu: Pmu, wanted: str) -> bool:
+    return key(pmu.family) == wanted or fnmatch.fnmatchcase(key(pmu.name), wanted)
+
+
+def event_of(attr: Attr, name: str, host: Host) -> Event:
+    """The event on each PMU that the attr's type stands for."""
+    if attr.type in (EventType.HARDWARE, EventType.HW_CACHE):
+        pmu_type = attr.config >> generic.PMU_TYPE_SHIFT
+        is_for_every_core_type = pmu_type == 0
+    else:
+        pmu_type = attr.type
+        is_for_every_core_type = attr.type == EventType.RAW
+
+    encodings = [Encoding(attr)]
+    if is_for_every_core_type and host.core_pmus:
+        encodings = [on_pmu(for_core_pmu(attr, pmu, host), pmu) for pmu in host.core_pmus]
+    elif (pmu_type == EventType.RAW or pmu_type > EventType.BREAKPOINT) and (own := host._pmu_of_type(pmu_type)):
+        encodings = [on_pmu(attr, own)]
+    return Event(name, tuple(encodings), unit="ns" if is_clock(attr) else "")
 
 
 def on_pmu(attr: Attr, pmu: Pmu) -> Encoding:
@@ -81,22 +97,38 @@ def type_of(pmu: Pmu) -> int:
 
 def for_core_pmu(attr: Attr, pmu: Pmu, host: Host) -> Attr:
     """A generic or raw event as one core type of a hybrid CPU takes it."""
-    if len(host.core_pmus) < 2:
+    if not host._has_core_types:
         return attr
     if attr.type == EventType.RAW:
         return attr.replace(type=type_of(pmu))
     return attr.replace(config=attr.config | type_of(pmu) << generic.PMU_TYPE_SHIFT)
 
 
-def as_own_event(attr: Attr, pmu: Pmu, host: Host) -> Iterator[Attr]:
+def as_own_event(attr: Attr, pmu: Pmu, host: Host) -> Attr | None:
     """A generic event of one Arm core type under that PMU's own code, for kernels that have no other way to say it."""
     pmu_type, config = divmod(attr.config, 1 << generic.PMU_TYPE_SHIFT)
     if attr.type == EventType.HARDWARE and pmu_type and (name := _ARM_NAMES.get(config)) in pmu.alias_names:
         own = encode_terms(pmu, [(str(name), None)], host).encoding.attr
-        yield attr.replace(type=own.type, config=own.config)
+        return attr.replace(type=own.type, config=own.config)
+    return None
+
+
+def term_value(attr: Attr, pmu: Pmu, name: str) -> int:
+    """What one of the PMU's terms is set to in an attr."""
+    term = pmu.term(name)
+    word: int = getattr(attr, term.field)
+    return sum((word >> bit & 1) << position for position, bit in enumerate(term.bits))
+
+
+def with_term_set(attr: Attr, pmu: Pmu, name: str) -> Attr:
+    """The attr with a one-bit term switched on, if the PMU has that term."""
+    if name not in pmu.term_names:
+        return attr
+    return _with_values(attr, pmu, {name: "1"}, set())
 
 
 def named(wanted: str, names: tuple[str, ...]) -> str | None:
+    """The one of those names that the user means, whatever its letter case and dashes."""
     if wanted in names:
         return wanted
     wanted = key(wanted)
@@ -104,16 +136,19 @@ def named(wanted: str, names: tuple[str, ...]) -> str | None:
 
 
 def encode_terms(pmu: Pmu, terms: Terms, host: Host) -> Encoded:
+    """The event that ``pmu/terms/`` names. A bare term is a flag, a named event, a raw code or a generic name."""
     values: dict[str, str] = {}
     own: set[str] = set()  # the terms that the user gave, and not a named event
     common: Terms = []
     base, scale, unit, chosen = None, 1.0, "", None
 
     def add(name: str, value: str | None, *, override: bool) -> None:
+        """The user's terms override those of a named event, whichever comes first."""
         term = named(name, (*pmu.term_names, *_WHOLE_FIELDS))
         if term and (override or term not in values):
             values[term] = "1" if value is None else value
-            own.update([term] * override)
+            if override:
+                own.add(term)
         elif not term and key(name) in COMMON_TERMS:
             common.insert(len(common) if override else 0, (name, value))
         elif not term:
@@ -170,7 +205,8 @@ def with_common_terms(attr: Attr, terms: Terms) -> Attr:
         term = key(name)
         if term in _NUMBER_TERMS:
             attr = attr.replace(**{_NUMBER_TERMS[term]: number(value or "1", f"the term {name}")})
-            attr = attr.replace(freq=False) if term == "period" else attr
+            if term == "period":
+                attr = attr.replace(freq=False)
         elif term in _WHOLE_FIELDS:
             attr = attr.replace(**{term: number(value or "1", f"the term {name}")})
         elif term == "branch-type":
@@ -197,5 +233,5 @@ def with_stack_fields(attr: Attr, method: str) -> Attr:
     """What a call graph by "fp", "dwarf" or "lbr" needs, but for the branch stack."""
     for_unwinding = SampleType.REGS_USER | SampleType.STACK_USER if method == "dwarf" else 0
     attr = attr.replace(sample_type=attr.sample_type | SampleType.CALLCHAIN | for_unwinding)
-    # As in perf, whose reports would otherwise have the user's frames twice.
+    # The user's frames come from elsewhere then, and perf's reports would show them twice.
     return attr if method == "fp" else attr.replace(exclude_callchain_user=True)

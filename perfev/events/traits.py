@@ -4,7 +4,15 @@ from perfev.abi.attr import Attr, is_clock, is_software
 from perfev.abi.enums import EventType, SampleType, Software
 from perfev.abi.event import Encoding
 
+# Intel's codes, as event | umask << 8.
+MEM_LOADS = 0x01CD
 MEM_LOADS_AUX = 0x8203
+SLOTS = 0x0400
+_TOP_DOWN_METRICS = range(0x8000, 0x8800, 0x100)
+_BIG_CORE_PMUS = ("cpu", "cpu_core")
+
+NEVER_BUFFERED = SampleType.DATA_PAGE_SIZE | SampleType.CALLCHAIN | SampleType.STACK_USER
+NEVER_BUFFERED |= SampleType.RAW | SampleType.CGROUP | SampleType.AUX
 HARDWARE_TYPES = EventType.HARDWARE, EventType.HW_CACHE, EventType.RAW
 EXCLUSIONS = [f"exclude_{mode}" for mode in ("user", "kernel", "hv", "idle", "host", "guest")]
 
@@ -51,5 +59,46 @@ def takes_no_exclusions(encoding: Encoding) -> bool:
     return encoding.shared or encoding.pmu in ("thread_imc", "trace_imc", "msr")
 
 
+def takes_interrupts(encoding: Encoding) -> bool:
+    """Whether sampling it slows the target even while the samples go nowhere."""
+    return not is_discrete(encoding) or encoding.attr.type == EventType.BREAKPOINT
+
+
+def is_memory_event(attr: Attr) -> bool:
+    """Whether it samples loads or stores, with their source and latency."""
+    has_weight = attr.sample_type & (SampleType.WEIGHT | SampleType.WEIGHT_STRUCT)
+    return SampleType.DATA_SRC in attr.sample_type and bool(has_weight)
+
+
+def may_be_buffered(attr: Attr) -> bool:
+    """Whether an Intel CPU might collect several of its samples for one interrupt. pebs.check has the whole rule."""
+    is_hardware = attr.type not in (EventType.SOFTWARE, EventType.TRACEPOINT, EventType.BREAKPOINT)
+    needs_interrupts = (
+        attr.freq
+        or (attr.wakeup_events and not attr.watermark)
+        or attr.sample_type & NEVER_BUFFERED
+        or (attr.use_clockid and SampleType.TIME in attr.sample_type)
+    )
+    return is_hardware and attr.precise_ip > 0 and not needs_interrupts
+
+
+def _is_big_core_code(encoding: Encoding, *codes: int) -> bool:
+    is_generic = encoding.attr.type in (EventType.HARDWARE, EventType.HW_CACHE)
+    return encoding.pmu in _BIG_CORE_PMUS and not is_generic and encoding.attr.config in codes
+
+
+def is_mem_loads(encoding: Encoding) -> bool:
+    return _is_big_core_code(encoding, MEM_LOADS)
+
+
 def is_mem_loads_aux(encoding: Encoding) -> bool:
-    return encoding.pmu in ("cpu", "cpu_core") and encoding.attr.config == MEM_LOADS_AUX
+    return _is_big_core_code(encoding, MEM_LOADS_AUX)
+
+
+def is_slots(encoding: Encoding) -> bool:
+    return _is_big_core_code(encoding, SLOTS)
+
+
+def is_top_down_metric(encoding: Encoding) -> bool:
+    """Whether it is a share of ``slots`` that the CPU keeps in a register, as topdown-retiring is from Ice Lake on."""
+    return _is_big_core_code(encoding, *_TOP_DOWN_METRICS)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from perfev._util.text import printable
-from perfev.live.counting.counts import Count, Scope
+from perfev.live.counting.count import Count, Scope
 
 
 class Derived(NamedTuple):

@@ -14,9 +14,9 @@ from perfev.frontends.event_choice import add_event_option, choose
 from perfev.frontends.parsing import Collect, Parser, UsageError
 from perfev.frontends.values import byte_size, positive, words
 from perfev.host import Host
+from perfev.kernel.features import kernel_has
 from perfev.kernel.syscall import DUMMY
-from perfev.live.attach.opener import kernel_has
-from perfev.live.plan.sideband import DEFAULT_TRACK
+from perfev.live.plan.options import DEFAULT_TRACK
 from perfev.live.sampling.sampler import Sampler
 from perfev.targets import Thread
 

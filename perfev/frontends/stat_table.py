@@ -7,7 +7,7 @@ from perfev.frontends.derived import derive
 from perfev.frontends.event_choice import Choice
 from perfev.frontends.means import Mean, amount_text, mean_and_error, mean_of_counts, mean_of_times
 from perfev.frontends.time_events import CpuTimes, nanoseconds_of
-from perfev.live.counting.counts import Count
+from perfev.live.counting.count import Count
 from perfev.tables.named import Named
 from perfev.tables.printing import UNCUT, TextTable
 

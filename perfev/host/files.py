@@ -4,6 +4,7 @@ import errno
 import os
 import resource
 
+from perfev._util.text import decode
 from perfev.errors import ResourceError
 
 
@@ -16,8 +17,8 @@ def out_of_descriptors(doing: str) -> ResourceError:
     )
 
 
-def _unless_out_of_descriptors(error: OSError) -> None:
-    """That must not pass for a file that is not there."""
+def _raise_if_out_of_descriptors(error: OSError) -> None:
+    """Running out of descriptors must not look like a file that is not there."""
     if error.errno == errno.EMFILE:
         raise out_of_descriptors(f"read {error.filename}") from None
 
@@ -27,13 +28,14 @@ def read_bytes(path: str) -> bytes | None:
         with open(path, "rb", buffering=0) as file:
             return file.read()
     except OSError as error:
-        _unless_out_of_descriptors(error)
+        _raise_if_out_of_descriptors(error)
         return None
 
 
 def read_text(path: str) -> str | None:
+    """The text up to the first NUL, with which the event files of hybrid Intel CPUs are padded."""
     data = read_bytes(path)
-    return None if data is None else data.decode("utf-8", "surrogateescape").strip()
+    return None if data is None else decode(data).strip()
 
 
 def read_int(path: str) -> int | None:
@@ -47,7 +49,7 @@ def list_folder(path: str) -> list[str]:
     try:
         return os.listdir(path)
     except OSError as error:
-        _unless_out_of_descriptors(error)
+        _raise_if_out_of_descriptors(error)
         return []
 
 

@@ -30,31 +30,50 @@ class Mount(NamedTuple):
 
 
 class Host:
-    """A machine's PMUs, CPUs and perf settings, read lazily from sysfs, procfs and tracefs under ``root``.
+    """A machine's PMUs, CPUs and perf settings, which are read from sysfs, procfs and tracefs when they are needed.
 
-    What the folder lacks is None. Settings are read afresh each time; PMUs and topology only once.
+    What the folder lacks is None. Settings are read afresh each time, and PMUs and topology only once.
+
+    :param root: the folder that holds ``sys`` and ``proc``. A copy of another machine's resolves events for it.
+
+    Example::
+
+        host = perfev.Host()
+        print(host.paranoid, list(host.pmus))
     """
 
     def __init__(self, root: Path = "/") -> None:
         self.root = os.path.abspath(root)
 
     def path(self, relative: str) -> str:
+        """The whole path of a file under the root.
+
+        :param relative: its path on the machine, such as "proc/cpuinfo".
+        """
         return os.path.join(self.root, relative.lstrip("/"))
 
     def read(self, relative: str) -> str | None:
-        """The text of a file under the root, or None if it cannot be read."""
+        """The text of a file under the root, or None if it cannot be read.
+
+        :param relative: as for :meth:`path`.
+        """
         return files.read_text(self.path(relative))
 
     def setting(self, name: str) -> int | None:
-        """The sysctl ``kernel.<name>``."""
+        """The number that a sysctl is set to.
+
+        :param name: its name after "kernel.", such as "perf_event_mlock_kb".
+        """
         return files.read_int(self.path(f"proc/sys/kernel/{name}"))
 
     @property
     def paranoid(self) -> int | None:
+        """``kernel.perf_event_paranoid``, which says what users without privilege may measure."""
         return self.setting("perf_event_paranoid")
 
     @property
     def max_sample_rate(self) -> int | None:
+        """The most samples a second that the kernel takes before it throttles an event."""
         return self.setting("perf_event_max_sample_rate")
 
     @property
@@ -68,14 +87,18 @@ class Host:
 
     @cached_property
     def pmus(self) -> dict[str, Pmu]:
+        """Every PMU by its name, with numbered ones in the order of their numbers."""
         folder = self.path("sys/bus/event_source/devices")
         names = sorted(files.list_folder(folder), key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name))
         return {name: Pmu(f"{folder}/{name}") for name in names}
 
     @cached_property
     def core_pmus(self) -> tuple[Pmu, ...]:
-        """Empty on most virtual machines, and several on a hybrid CPU."""
-        return tuple(pmu for pmu in self.pmus.values() if pmu.is_core)
+        """The CPUs' own PMUs: none on most virtual machines, and several on a hybrid CPU.
+
+        A core type whose CPUs are all offline stays in sysfs, and is left out here.
+        """
+        return tuple(pmu for pmu in self.pmus.values() if pmu.is_core and pmu.cpus != ())
 
     @property
     def online_cpus(self) -> tuple[int, ...]:
@@ -85,18 +108,23 @@ class Host:
         return parse_cpu_list(text)
 
     def topology_id(self, cpu: int, level: str) -> int | None:
-        """The number of a CPU's "core", "cluster", "die" or "package"."""
+        """The number of the part of the machine that a CPU is in.
+
+        :param cpu: the CPU's number.
+        :param level: "core", "cluster", "die" or "package".
+        """
         _check_level(level, [*DOMAIN_FILES])
         name = "physical_package" if level == "package" else level
         return files.read_int(self.path(f"{_CPUS}/cpu{cpu}/topology/{name}_id"))
 
     def package_of(self, cpu: int) -> int | None:
+        """The number of the package, or socket, that a CPU is in."""
         return self.topology_id(cpu, "package")
 
     def domains(self, level: str) -> tuple[tuple[int, ...], ...]:
-        """The online CPUs of each "core", "cluster", "die", "package", "cache" (the third level) or NUMA "node".
+        """The online CPUs of each part of the machine, or nothing if that is unknown.
 
-        Empty if that is unknown.
+        :param level: "core", "cluster", "die", "package", "cache" for the third-level caches, or "node" for NUMA.
         """
         if level not in self._domains:
             _check_level(level, [*DOMAIN_FILES, "cache", "node"])
@@ -117,7 +145,20 @@ class Host:
         """Where the hierarchy that has the perf_event controller is mounted."""
         mounts = self._mounts
         version_1 = [mount.path for mount in mounts if mount.type == "cgroup" and "perf_event" in mount.options]
-        return next(iter(version_1 or [mount.path for mount in mounts if mount.type == "cgroup2"]), None)
+        version_2 = [mount.path for mount in mounts if mount.type == "cgroup2"]
+        return next(iter(version_1 + version_2), None)
+
+    @property
+    def _is_this_machine(self) -> bool:
+        return self.root == "/"
+
+    @property
+    def _has_core_types(self) -> bool:
+        """Whether it is a hybrid CPU, even if the CPUs of only one core type are online."""
+        return sum(pmu.is_core for pmu in self.pmus.values()) > 1
+
+    def _pmu_of_type(self, number: int) -> Pmu | None:
+        return next((pmu for pmu in self.pmus.values() if pmu.type == number), None)
 
     @property
     def _mounts(self) -> list[Mount]:

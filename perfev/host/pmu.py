@@ -33,7 +33,14 @@ class Alias(NamedTuple):
 
 
 class Pmu:
-    """A source of events. Its files are read when they are first needed."""
+    """A source of events. Its files are read when they are first needed.
+
+    :param path: its folder in sysfs. :attr:`Host.pmus` has one of these for each.
+
+    Example::
+
+        perfev.Host().pmus["software"].type
+    """
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -51,20 +58,23 @@ class Pmu:
 
     @cached_property
     def cpus(self) -> tuple[int, ...] | None:
-        """The CPUs that have it, where not all need to."""
+        """For one core type of a hybrid CPU, its online CPUs. None for a PMU that every CPU has."""
         return self._cpu_list("cpus")
 
-    @cached_property
+    @property
     def caps(self) -> dict[str, str]:
+        """The text of each file in its ``caps`` folder. They are read each time, since some change after boot."""
         texts = {name: read_text(f"{self.path}/caps/{name}") for name in sorted(list_folder(f"{self.path}/caps"))}
         return {name: text for name, text in texts.items() if text is not None}
 
     @cached_property
     def term_names(self) -> tuple[str, ...]:
+        """The terms that ``pmu/term=value/`` can set."""
         return tuple(sorted(list_folder(f"{self.path}/format")))
 
     @cached_property
     def alias_names(self) -> tuple[str, ...]:
+        """The events that it has names for."""
         return tuple(sorted(name for name in list_folder(f"{self.path}/events") if not name.endswith(_ALIAS_NOTES)))
 
     @property
@@ -88,7 +98,10 @@ class Pmu:
         return re.sub(r"_(?:[0-9]+|(?=[a-f]*[0-9])[0-9a-f]{3,})$", "", self.name)
 
     def term(self, name: str) -> Term:
-        """The ``field`` and ``bits`` of one of :attr:`term_names`."""
+        """The ``field`` and ``bits`` in which a term's value goes.
+
+        :param name: one of :attr:`term_names`.
+        """
         text = read_text(f"{self.path}/format/{name}") or ""
         field, _, ranges = text.partition(":")
         spans = [_BIT_RANGE.fullmatch(part.strip()) for part in ranges.split(",")]
@@ -98,7 +111,10 @@ class Pmu:
         return Term(field, tuple(bits))
 
     def alias(self, name: str) -> Alias:
-        """The ``terms``, ``scale`` and ``unit`` of one of :attr:`alias_names`."""
+        """The ``terms``, ``scale`` and ``unit`` of a named event.
+
+        :param name: one of :attr:`alias_names`.
+        """
         path = f"{self.path}/events/{name}"
         terms, scale = read_text(path), read_text(f"{path}.scale") or "1"
         if terms is None:
@@ -116,6 +132,9 @@ class Pmu:
             raise EventError(f"{self.path}/{name}: {error}") from None
 
     def __repr__(self) -> str:
-        cpus = shortened(cpu_list_text(self.cpumask or ()))
-        kind = ", core" if self.is_core else f", shared, on CPUs {cpus}" if self.is_shared else ""
+        kind = ""
+        if self.is_core:
+            kind = ", core"
+        elif self.is_shared:
+            kind = f", shared, on CPUs {shortened(cpu_list_text(self.cpumask or ()))}"
         return f"<Pmu {self.name!r}: type {self.type}, {len(self.alias_names)} named events{kind}>"

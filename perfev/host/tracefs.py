@@ -4,7 +4,7 @@ import errno
 import os
 from collections.abc import Iterator
 
-from perfev.errors import AccessError, UnsupportedError
+from perfev.errors import AccessError, SystemCallError, UnsupportedError
 from perfev.host.files import list_folder, read_bytes, read_int
 
 
@@ -20,22 +20,24 @@ class Tracefs:
             try:
                 os.listdir(f"{place}/events")
             except PermissionError:
-                denied = denied or (place if place in mounted_at else None)
+                if place in mounted_at:
+                    denied = denied or place
             except OSError:
                 continue
             else:
                 return cls(place)
         if denied:
             raise cls._denied(denied)
-        raise UnsupportedError(
+        raise UnsupportedError._because(
             errno.ENOENT,
-            "tracepoints need tracefs, which is not mounted. As root: mount -t tracefs nodev /sys/kernel/tracing",
+            "tracepoints need tracefs, which is not mounted",
+            advice="As root: mount -t tracefs nodev /sys/kernel/tracing",
         )
 
     @staticmethod
-    def _denied(place: str) -> AccessError:
+    def _denied(place: str) -> SystemCallError:
         remedy = f"Run as root, or let a group in: mount -o remount,gid=GROUP,mode=750 {place}"
-        return AccessError(errno.EACCES, f"this user may not read the tracepoints in {place}. {remedy}")
+        return AccessError._because(errno.EACCES, f"this user may not read the tracepoints in {place}", advice=remedy)
 
     def systems(self) -> list[str]:
         return sorted(name for name in list_folder(self._events) if os.path.isdir(f"{self._events}/{name}"))
@@ -62,7 +64,7 @@ class Tracefs:
         return data.decode("utf-8", "surrogateescape")
 
     def header(self, name: str) -> bytes:
-        """ "header_page" or "header_event", which perf.data carries beside the formats."""
+        """The file header_page or header_event, which perf.data carries beside the formats."""
         return read_bytes(f"{self._events}/{name}") or b""
 
     def __repr__(self) -> str:

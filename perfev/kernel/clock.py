@@ -15,25 +15,26 @@ _STAMPS_MAPPINGS = DUMMY.replace(mmap_data=True, sample_id_all=True, sample_type
 
 
 def clock_reference(clockid: int | None) -> ClockReference | None:
-    """This moment on the wall clock and on a sample clock, or None if the kernel will not tell."""
-    if clockid is not None:
-        return _closest(
-            [(time.time_ns(), time.clock_gettime_ns(clockid), time.time_ns()) for _ in range(_ATTEMPTS)], clockid
-        )
-    # No call reads the default clock, so the kernel is made to write a record, which it stamps.
+    """This moment on the wall clock and on a sample clock, or None if the kernel will not tell.
+
+    No call reads the default sample clock, and in a time namespace clock_gettime has an offset that samples lack.
+    So this makes the kernel write a record, and takes the time that it has stamped on that.
+    """
+    if clockid == time.CLOCK_REALTIME:
+        now = time.time_ns()
+        return ClockReference(clockid, now, now)
+    attr = _STAMPS_MAPPINGS if clockid is None else _STAMPS_MAPPINGS.replace(use_clockid=True, clockid=clockid)
+    references: dict[int, ClockReference] = {}  # by how long each took to make
     try:
-        with perf_event_open(_STAMPS_MAPPINGS) as fd, fd.mmap(1) as ring:
-            readings = []
+        with perf_event_open(attr) as fd, fd.mmap(1) as ring:
             for _ in range(_ATTEMPTS):
-                before, mapping, after = time.time_ns(), mmap.mmap(-1, 1), time.time_ns()
+                before = time.time_ns()
+                mapping = mmap.mmap(-1, 1)
+                after = time.time_ns()
                 mapping.close()
                 if records := ring.read():
-                    readings.append((before, struct.unpack("Q", records[-8:])[0], after))
+                    (stamp,) = struct.unpack("Q", records[-8:])
+                    references[after - before] = ClockReference(clockid, (before + after) // 2, stamp)
     except SystemCallError:
         return None
-    return _closest(readings, None) if readings else None
-
-
-def _closest(readings: list[tuple[int, int, int]], clockid: int | None) -> ClockReference:
-    before, sample_time, after = min(readings, key=lambda reading: reading[2] - reading[0])
-    return ClockReference(clockid, (before + after) // 2, sample_time)
+    return references[min(references)] if references else None

@@ -1,4 +1,4 @@
-"""Descriptors that C starts, stops and reads as one; see counters.h."""
+"""Descriptors that C starts, stops and reads as one. counters.h describes the C side."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from perfev._native import ffi, lib
 from perfev.kernel.fd import PerfFd
 
-CELL_SIZE = 24
-
 
 class Source(NamedTuple):
+    """One group, which is read through its leader."""
+
     leader: PerfFd
     n_members: int
     is_always_on: bool
@@ -18,6 +18,8 @@ class Source(NamedTuple):
 
 
 class Term(NamedTuple):
+    """What one cell adds to one row of ``read_into``."""
+
     cell: int
     row: int
     adds_count: bool
@@ -25,11 +27,13 @@ class Term(NamedTuple):
 
 
 def new_counter_set(sources: Sequence[Source], terms: Sequence[Term], n_rows: int) -> Any:
-    described = [
-        (s.leader.fileno(), s.n_members if s.n_members > 1 else 0, s.is_always_on, s.rdpmc_tid or 0) for s in sources
-    ]
-    c_sources, c_terms = ffi.new("struct pe_source[]", described), ffi.new("struct pe_term[]", list(terms))
-    handle = lib.pe_counters_new(c_sources, len(sources), c_terms, len(terms), n_rows)
+    described = []
+    for source in sources:
+        group_size = source.n_members if source.n_members > 1 else 0
+        described.append((source.leader.fileno(), group_size, source.is_always_on, source.rdpmc_tid or 0))
+    c_sources = ffi.new("struct pe_source[]", described)
+    c_terms = ffi.new("struct pe_term[]", list(terms))
+    handle = lib.pe_counters_new(c_sources, len(c_sources), c_terms, len(c_terms), n_rows)
     if not handle:
         raise MemoryError
     return ffi.gc(handle, lib.pe_counters_free)

@@ -1,4 +1,4 @@
-"""What the child of a fork must let go of."""
+"""What the child of a fork must let go of. It shares its parent's events, so an ioctl there would act on those."""
 
 import os
 import weakref

@@ -1,23 +1,25 @@
-"""Where the drain thread puts one Sampler's records."""
+"""Where a drain thread puts one Sampler's records. The C side is described in drain.h."""
 
 import errno
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from perfev._native import ffi, lib
-from perfev.errors import ResourceError
+from perfev.errors import ResourceError, StateError
 from perfev.host.files import out_of_descriptors
-from perfev.kernel.ring import Ring
+from perfev.kernel.ring import AuxArea, Ring
 
 
 class SinkStatus(NamedTuple):
-    """See ``pe_sink_status``."""
+    """The fields of ``pe_sink_status``."""
 
     kept_bytes: int = 0
     dropped_samples: int = 0
     dropped_sideband: int = 0
     dropped_aux_bytes: int = 0
     announced_lost: int = 0
+    aux_overflows: int = 0
     error: int = 0
 
     @property
@@ -25,15 +27,29 @@ class SinkStatus(NamedTuple):
         return self.dropped_samples + self.dropped_sideband + self.dropped_aux_bytes
 
 
-def drain_tid() -> int | None:
-    """The id of the native thread that drains rings, or None while no Sampler is open.
+class Trace(NamedTuple):
+    """An AUX area, with the task and the CPU that it is of, and the descriptors of the events that write to it."""
 
-    No ``Process`` target attaches to it, but ``Cpus``, ``Cgroup`` and a ``Counters`` that is older see it.
+    area: AuxArea
+    tid: int
+    cpu: int
+    writers: Sequence[int]
+
+
+def drain_tid() -> int | None:
+    """The id of the native thread that drains rings into memory, or None while no Sampler is open.
+
+    No ``Process`` target attaches to it. ``Cpus``, ``Cgroup`` and a ``Counters`` that is older than it do see it, so
+    its samples can be left out::
+
+        samples = samples[samples["tid"] != perfev.drain_tid()]
     """
     return lib.pe_drain_tid() or None
 
 
 def _check(result: int, doing: str) -> None:
+    if result == -errno.EBADF:
+        raise StateError(f"cannot {doing}: the Sampler is closed")
     if result == -errno.EMFILE:
         raise out_of_descriptors(doing)
     if result:
@@ -41,47 +57,54 @@ def _check(result: int, doing: str) -> None:
 
 
 class Sink:
-    """Its owner keeps its calls apart. A ring that is closed is no longer drained."""
+    """Records from some rings, in memory or in a file. Its owner lets one thread call it at a time."""
 
-    def __init__(self, max_bytes: int) -> None:
-        self._handle = ffi.gc(ffi.new("struct pe_sink **"), lib.pe_sink_free)
-        self._n_aux_areas = 0
-        _check(lib.pe_sink_new(max_bytes, self._handle), "start the drain thread")
+    def __init__(self, max_bytes: int, *, for_file: bool = False) -> None:
+        self._slot = ffi.gc(ffi.new("struct pe_sink **"), lib.pe_sink_free)
+        _check(lib.pe_sink_new(max_bytes, for_file, self._slot), "start the drain thread")
 
     @property
     def closed(self) -> bool:
-        return not self._handle[0]
+        return not self._slot[0]
 
-    def add(self, ring: Ring, tid: int, cpu: int) -> None:
-        tap = ffi.new("struct pe_tap *", {"fd": ring.fd.fileno(), "ring": ring._live_area()[0], "tid": tid, "cpu": cpu})
-        tap.mapping = ring._mapping.address
-        if ring._aux and not ring._aux.overwrite:
-            tap.aux, tap.aux_index = ring._aux._live_area()[0], self._n_aux_areas
-            self._n_aux_areas += 1
-        _check(lib.pe_sink_add(self._handle[0], tap), "watch a ring")
+    def add(self, ring: Ring, wakeup_fd: int, trace: Trace | None = None) -> None:
+        """Drain that ring, and that AUX area, whenever the descriptor is ready."""
+        described = ffi.NULL
+        if trace:
+            writers = ffi.new("int[]", list(trace.writers))
+            fields = trace.area._area, trace.tid, trace.cpu, writers, len(writers)
+            described = ffi.new("struct pe_trace *", fields)
+        _check(lib.pe_sink_add(self._slot, wakeup_fd, ring._area, described), "watch a ring")
 
     def write_to(self, fd: int, offset: int) -> None:
-        _check(lib.pe_sink_write_to(self._handle[0], fd, offset), "write the output")
+        _check(lib.pe_sink_write_to(self._slot, fd, offset), "write the output")
+
+    def set_tracing(self, is_tracing: bool) -> None:
+        """Say whether a trace that has filled its AUX area should be resumed."""
+        _check(lib.pe_sink_set_tracing(self._slot, is_tracing), "switch the trace")
+
+    def set_traced_task(self, tid: int) -> None:
+        _check(lib.pe_sink_set_traced_task(self._slot, tid), "name the traced task")
 
     def append(self, records: bytes) -> None:
-        """A failure to write to a file shows in the status."""
-        if lib.pe_sink_append(self._handle[0], records, len(records)) == -errno.ENOMEM:
+        """Add records that were made in Python. A failure to write them to a file shows in the status."""
+        if lib.pe_sink_append(self._slot, records, len(records)) == -errno.ENOMEM:
             raise MemoryError
 
     def flush(self) -> SinkStatus:
         status = ffi.new("struct pe_sink_status *")
-        lib.pe_sink_flush(self._handle[0], status)
+        _check(lib.pe_sink_flush(self._slot, status), "drain the rings")
         return SinkStatus(*(getattr(status, name) for name in SinkStatus._fields))
 
     def take(self, into: list[Any], *, frees_room: bool) -> None:
-        """Move what is in memory to the end of a list, as a buffer. ``frees_room`` lets as much come again."""
+        """Move what is in memory to the end of a list, as a buffer. With ``frees_room``, as much may come again."""
         taken = ffi.new("struct pe_buffer *")
         try:
-            lib.pe_sink_take(self._handle[0], frees_room, taken)
+            _check(lib.pe_sink_take(self._slot, frees_room, taken), "take the records")
         finally:  # Ctrl-C during the call must not lose the records
             memory = ffi.gc(taken.memory, lib.pe_buffer_free)
             if taken.size:
                 into.append(ffi.buffer(memory, taken.size))
 
     def close(self) -> None:
-        lib.pe_sink_free(self._handle)
+        lib.pe_sink_free(self._slot)

@@ -11,7 +11,7 @@ DUMMY = Attr(type=EventType.SOFTWARE, config=Software.DUMMY, exclude_kernel=True
 
 
 class Descriptor:
-    """Owns a descriptor's number. C closes it when this is dropped, so no exception can come in between."""
+    """Owns a descriptor's number. C writes it here and closes it when this is dropped, so Ctrl-C cannot leak it."""
 
     __slots__ = ("slot",)
 
@@ -27,11 +27,12 @@ def open_descriptor(
 ) -> Descriptor | int:
     """A descriptor, or the errno."""
     descriptor = Descriptor()
-    return -int(lib.pe_open(ffi.new("char[]", bytes(attr)), pid, cpu, group_fd, flags, descriptor.slot)) or descriptor
+    result: int = lib.pe_open(ffi.new("char[]", bytes(attr)), pid, cpu, group_fd, flags, descriptor.slot)
+    return -result if result else descriptor
 
 
 def errno_of(attr: Attr, pid: int = 0, cpu: int = -1, group_fd: int = -1, flags: int = OpenFlag.FD_CLOEXEC) -> int:
-    """0 if that can be opened."""
+    """The errno of opening that, or 0 if it opens. It is closed again."""
     result = open_descriptor(attr, pid, cpu, group_fd, flags)
     return result if isinstance(result, int) else 0
 

@@ -1,26 +1,30 @@
-"""What Counters and Sampler share: a deployment with a life from opening to closing."""
+"""The public methods that Counters and Sampler share."""
+
+from __future__ import annotations
 
 import contextlib
-import threading
 import time
 import weakref
 from collections.abc import Collection, Iterator
-
-from typing_extensions import Self
+from typing import TYPE_CHECKING
 
 from perfev._util.text import did_you_mean, printable
 from perfev.abi.enums import EventType
-from perfev.abi.event import Group
 from perfev.errors import EventError, StateError
 from perfev.events.syntax import key
-from perfev.kernel import forks
 from perfev.kernel.fd import HasFileno, PerfFd
-from perfev.live.attach.attachment import Deployment
 from perfev.live.attach.opener import Opened
+from perfev.live.engine import Engine
 from perfev.live.plan.domains import representatives
-from perfev.targets import Target
+from perfev.live.plan.groups import Purpose
+from perfev.live.plan.plan import Plan
+from perfev.targets import Targets
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 POLL_SECONDS = 0.02
+_NAMES_SHOWN = 6
 
 
 def find_name(name: str, names: Collection[str]) -> str | None:
@@ -31,65 +35,12 @@ def find_name(name: str, names: Collection[str]) -> str | None:
     return near[0] if len(near) == 1 else None
 
 
-class Engine:
-    """The resources behind a public object. It does not refer to that object, whose end can thus close it."""
-
-    def __init__(self, kind: str, deployment: Deployment) -> None:
-        self.kind, self.deployment = kind, deployment
-        self.lock = threading.RLock()
-        self.is_open_in_full = self.is_running = self.has_started = self.is_closed = self.is_forked = False
-        forks.register(self)
-
-    def check_open(self) -> None:
-        if self.is_closed:
-            raise self.closed_error()
-
-    def closed_error(self) -> StateError:
-        return StateError(
-            f"this {self.kind} {'belongs to the process that forked this one' if self.is_forked else 'is closed'}"
-        )
-
-    def close(self) -> None:
-        """Each step can be repeated, so that Ctrl-C in the middle neither loses the result nor leaves anything open."""
-        with self.lock:
-            if self.is_forked:
-                return
-            try:
-                self._close_once()
-            except KeyboardInterrupt:
-                self._close_once()
-                raise
-
-    def _close_once(self) -> None:
-        try:
-            if self.is_open_in_full and not self.is_closed:
-                self._finish()
-        except Exception:
-            self._end()
-            raise
-        self._end()
-
-    def _end(self) -> None:
-        self.is_closed, self.is_running = True, False
-        self._release()
-
-    def _finish(self) -> None:
-        """Keep the final result."""
-        raise NotImplementedError
-
-    def _release(self) -> None:
-        self.deployment.close()
-
-    def _after_fork(self) -> None:
-        self.lock = threading.RLock()
-        self.is_forked = self.is_forked or not self.is_closed
-        self.is_closed, self.is_running = True, False
-
-
 class Session:
     @contextlib.contextmanager
-    def _opening(self, engine: Engine, groups: list[Group]) -> Iterator[None]:
-        self._engine, self._names = engine, [event.name for group in groups for event in group.events]
+    def _opening(self, engine: Engine, plan: Plan) -> Iterator[None]:
+        self._engine = engine
+        self._names = [event.name for event in plan.events]
+        self._open_blocks: list[None] = []  # an item for each `with` that has not been left
         self._finalizer = weakref.finalize(self, engine.close)
         try:
             yield
@@ -99,8 +50,9 @@ class Session:
         engine.is_open_in_full = True
 
     @property
-    def target(self) -> Target:
-        return self._engine.deployment.target
+    def target(self) -> Targets:
+        """What is measured, as it was given."""
+        return self._engine.attachment.target
 
     @property
     def closed(self) -> bool:
@@ -108,12 +60,13 @@ class Session:
 
     @property
     def running(self) -> bool:
-        return self._engine.is_running
+        """Whether it has been started, and neither stopped nor closed since."""
+        return self._engine.is_running and not self._engine.is_closed
 
     @property
     def covers_target(self) -> bool:
         """False if some of the target's tasks may have been missed. A warning has then said why."""
-        return self._engine.deployment.is_exact
+        return self._engine.attachment.covers_target
 
     def start(self) -> None:
         raise NotImplementedError
@@ -121,55 +74,84 @@ class Session:
     def stop(self) -> None:
         raise NotImplementedError
 
+    def spawn(self) -> None:
+        """Run the Command now, and leave the measurement stopped. For other targets it does nothing.
+
+        This skips a program's start-up, as ``perf stat -D`` does::
+
+            counters.spawn()
+            time.sleep(2)
+            counters.start()
+        """
+        self._engine.check_open()
+        if self._engine.attachment.launcher:
+            self._engine.call_soon(self._engine.spawn)
+
     def wait(self, timeout: float | None = None) -> bool:
-        """Block until the target ends or the measurement is stopped. False after ``timeout`` seconds."""
+        """Block until the target ends or the measurement is stopped.
+
+        :param timeout: the seconds after which it gives up and returns False.
+        """
         engine = self._engine
         if not (engine.has_started or engine.is_closed):
             raise StateError(f"there is nothing to wait for: this {engine.kind} has not been started")
         deadline = None if timeout is None else time.monotonic() + timeout
-        while engine.is_running and not engine.deployment.has_ended:
+        while self.running and not engine.attachment.tasks.has_ended:
             left = POLL_SECONDS if deadline is None else min(POLL_SECONDS, deadline - time.monotonic())
             if left <= 0:
                 return False
-            if engine.deployment.launcher:
-                engine.deployment.launcher.wait(left)
+            if engine.attachment.launcher:
+                engine.attachment.launcher.wait(left)
             else:
                 time.sleep(left)
         return True
 
     def fds(self, name: str) -> list[PerfFd]:
-        """Every descriptor of one event. They stay this object's: do not close, enable or disable them."""
+        """Every descriptor of one event. They stay this object's, so do not close, enable or disable them.
+
+        :param name: the event's name.
+        """
         return [fd for _, fd in self._descriptors(name)]
 
     def fds_by_cpu(self, name: str) -> dict[int, int]:
-        """Each CPU to the descriptor that it can read an event through, as a BPF perf-event array wants them.
+        """For each CPU, the descriptor through which it can read an event, as a BPF perf-event array wants them.
 
-        For a shared event that is every online CPU of the domains that are measured, to that of its own domain.
+        For a shared event, every online CPU of a measured package or other domain gets the descriptor of that domain.
+
+        :param name: the event's name.
         """
         found = self._descriptors(name)
+        first, _ = found[0]
         by_cpu = {each.site.cpu: fd.fileno() for each, fd in found}
-        if found[0][0].site.origin is not None:
+        if first.site.thread is not None:
             raise EventError(f"{name} follows a task, not a CPU; use the Cpus target")
         if len(by_cpu) < len(found):
-            raise EventError(f"{name} is on several PMUs for each CPU; name one, such as {found[0][0].unit.pmu.pmu}")
-        pmu = found[0][0].unit.pmu
-        if not pmu.shared:
+            raise EventError(f"{name} is on several PMUs for each CPU; name one, such as {first.group.pmu.pmu}")
+        if not first.group.pmu.shared:
             return by_cpu
-        return {
-            cpu: by_cpu[own]
-            for cpu, own in sorted(representatives(pmu, self._engine.deployment.host).items())
-            if own in by_cpu
-        }
+        stands_for: dict[int, int] = {}
+        for pmu in {each.group.pmu for each, _ in found}:
+            stands_for |= representatives(pmu, self._engine.attachment.host)
+        return {cpu: by_cpu[own] for cpu, own in sorted(stands_for.items()) if own in by_cpu}
 
     def attach_bpf(self, name: str, program: int | HasFileno) -> None:
-        """Attach a loaded BPF program to an event. Where the program returns 0, the event is dropped."""
+        """Attach a BPF program to an event. Where the program returns 0, the kernel drops the event.
+
+        :param name: the event's name.
+        :param program: the descriptor of a loaded program, or an object with ``fileno()``.
+        """
         fds = self.fds(name)
         # A tracepoint has one list of programs for all of its descriptors, and would run the program once for each.
-        for fd in fds[:1] if fds[0].attr.type == EventType.TRACEPOINT else fds:
+        if fds[0].attr.type == EventType.TRACEPOINT:
+            fds = fds[:1]
+        for fd in fds:
             fd.set_bpf(program)
 
     def close(self) -> None:
-        """Stop, keep the final result, and let go of everything. A Command that is still running is killed."""
+        """Stop, keep the final result, and let go of everything. A Command that is still running is killed.
+
+        A signal handler may call it. If the handler has interrupted another method, it takes effect when that ends.
+        """
         self._engine.close()
         self._finalizer.detach()
 
@@ -179,22 +161,34 @@ class Session:
         except BaseException:
             self.close()
             raise
+        self._open_blocks.append(None)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         engine = self._engine
+        is_outermost = True
         try:
-            if kind is None and engine.deployment.launcher and not engine.is_closed:
-                engine.deployment.launcher.finish()
+            del self._open_blocks[-1:]
+            is_outermost = not self._open_blocks
+            if is_outermost and kind is None and engine.attachment.launcher and not engine.is_closed:
+                engine.attachment.launcher.finish()
         finally:
-            self.close()
+            if is_outermost:
+                self.close()
 
     def __reduce__(self) -> str:
         raise TypeError(f"a {type(self).__name__} cannot be copied or pickled; its results can")
 
     def __repr__(self) -> str:
-        state = "closed" if self.closed else "running" if self.running else "stopped"
-        names = ", ".join(self._names[:6]) + (f" and {len(self._names) - 6} more" if len(self._names) > 6 else "")
+        if self.closed:
+            state = "closed"
+        elif self.running:
+            state = "running"
+        else:
+            state = "stopped"
+        names = ", ".join(self._names[:_NAMES_SHOWN])
+        if len(self._names) > _NAMES_SHOWN:
+            names += f" and {len(self._names) - _NAMES_SHOWN} more"
         return f"<{type(self).__name__} {printable(names)} on {self.target}: {state}>"
 
     def _descriptors(self, name: str) -> list[tuple[Opened, PerfFd]]:
@@ -202,4 +196,9 @@ class Session:
         known = find_name(name, self._names)
         if known is None:
             raise EventError(f"no event here is named {name!r}.{did_you_mean(name, self._names)}")
-        return [(each, fd) for each in self._engine.deployment.opened for fd in each.fds if fd.name == known]
+        return [
+            (each, fd)
+            for each in self._engine.attachment.of_purpose(Purpose.EVENTS)
+            for member, fd in zip(each.group.members, each.fds, strict=True)
+            if member.event.name == known and not member.is_added
+        ]

@@ -56,7 +56,15 @@ def _outcome(bits: int) -> bool | None:
 
 @dataclass(frozen=True, repr=False)
 class DataSource:
-    """What a sample's ``data_src`` says about one access. Whatever the hardware did not say is None."""
+    """What a sample's ``data_src`` says about one access. Whatever the hardware did not say is None.
+
+    :param value: the sample's ``data_src``.
+
+    Example::
+
+        source = mem.DataSource(sample.data_src)
+        print(source.level, source.hit, source.tlb)
+    """
 
     value: int
 
@@ -78,7 +86,9 @@ class DataSource:
         bits = self._part("lvl")
         if bits & (_LOCAL_RAM | _REMOTE_RAM):  # first, as Intel's driver numbers some remote RAM as L3
             return "RAM"
-        return LEVELS.get(self._part("lvl_num")) or ("cache" if bits & _REMOTE_CACHE else _named(bits, _LEVEL_BITS))
+        if numbered := LEVELS.get(self._part("lvl_num")):
+            return numbered
+        return "cache" if bits & _REMOTE_CACHE else _named(bits, _LEVEL_BITS)
 
     @property
     def hit(self) -> bool | None:
@@ -103,8 +113,11 @@ class DataSource:
         """
         if number := self._part("hops"):
             return number - 1
-        bits = self._part("lvl") if self.remote else 0
-        return 2 if bits & _TWO_HOPS else 1 if bits & _ONE_HOP else None
+        if not self.remote:
+            return None
+        if self._part("lvl") & _TWO_HOPS:
+            return 2
+        return 1 if self._part("lvl") & _ONE_HOP else None
 
     @property
     def snoop(self) -> str | None:
@@ -118,13 +131,16 @@ class DataSource:
 
     @property
     def tlb_hit(self) -> bool | None:
+        """Whether the address was found in :attr:`tlb`."""
         return _outcome(self._part("dtlb"))
 
     @property
     def locked(self) -> bool | None:
         """Whether it was an atomic instruction."""
         bits = self._part("lock")
-        return True if bits & _LOCKED else None if bits & _NOT_AVAILABLE or not self.value else False
+        if bits & _LOCKED:
+            return True
+        return None if bits & _NOT_AVAILABLE or not self.value else False
 
     @property
     def blocked(self) -> str | None:
@@ -142,7 +158,8 @@ class DataSource:
         """Level, hit and remoteness as one label: "L2", "remote RAM", "L1 miss" or "unknown"."""
         if self.level is None:
             return "unknown"
-        return "remote " * bool(self.remote) + self.level + " miss" * (self.hit is False)
+        label = f"remote {self.level}" if self.remote else self.level
+        return f"{label} miss" if self.hit is False else label
 
     def _part(self, name: str) -> int:
         shift, width = _PARTS[name]
@@ -161,4 +178,6 @@ class DataSource:
             "region": self.region,
         }
         words = [self.op, self.where, *(f"{name} {note}" for name, note in notes.items() if note is not None)]
-        return f"<DataSource: {', '.join(filter(None, [*words, 'locked' * bool(self.locked)]))}>"
+        if self.locked:
+            words.append("locked")
+        return f"<DataSource: {', '.join(filter(None, words))}>"

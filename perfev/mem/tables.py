@@ -27,7 +27,14 @@ _DISTANCE = {level: rank for rank, level in enumerate(LEVELS.values())}
 
 
 def levels(recording: Recording | Samples) -> Labels:
-    """For each sample its :attr:`DataSource.where`: "L1", "remote RAM", "L1 miss", "unknown" and so on."""
+    """For each sample, where its data was: "L1", "remote RAM", "L1 miss", "unknown" and so on.
+
+    :param recording: a recording, or its samples, with the field data_src.
+
+    Example::
+
+        from_ram = samples[mem.levels(samples) == "RAM"]
+    """
     _, sources, codes = _decoded(recording)
     return Labels(codes, [source.where for source in sources])
 
@@ -36,6 +43,12 @@ def data_sources(recording: Recording | Samples) -> Columns:
     """A row for each sample, with the properties of :class:`DataSource` as columns.
 
     Where a property is None, ``valid(name)`` is false and the column holds "unknown", False or 0.
+
+    :param recording: a recording, or its samples, with the field data_src.
+
+    Example::
+
+        tlb_misses = samples[mem.data_sources(samples)["tlb"] == "walker"]
     """
     _, sources, codes = _decoded(recording)
     columns: dict[str, Column] = {}
@@ -55,6 +68,12 @@ def latency_by_level(recording: Recording | Samples) -> Columns:
 
     ``samples`` and ``share`` count every access. ``timed`` counts those with a ``weight`` above 0; ``mean``,
     ``median``, ``p90``, ``p99``, ``max`` and ``latency_share`` are over those, and null if there are none.
+
+    :param recording: a recording, or its samples, with the field data_src.
+
+    Example::
+
+        print(mem.latency_by_level(sampler.recording))
     """
     samples, sources, codes = _decoded(recording)
     if not (is_sampled := samples.valid("data_src")).all():
@@ -68,6 +87,7 @@ def latency_by_level(recording: Recording | Samples) -> Columns:
     timed = np.bincount(row_of[is_timed], minlength=len(rows))
     totals = np.bincount(row_of, weights, minlength=len(rows))
 
+    # The latencies are sorted by row, so that each row's percentiles come from one slice.
     by_row = weights[is_timed][np.argsort(row_of[is_timed], kind="stable")]
     points = np.zeros((len(_PERCENTILES), len(rows)), np.uint64)
     for row, latencies in enumerate(np.split(by_row, np.cumsum(timed)[:-1])):
@@ -95,6 +115,7 @@ def latency_by_level(recording: Recording | Samples) -> Columns:
 
 
 def _outwards(source: DataSource) -> tuple[str, int, bool, bool]:
+    """The key that sorts sources by operation, and then from the core outwards."""
     distance = _DISTANCE.get(source.level or "", len(_DISTANCE))
     return source.op or "unknown", distance, bool(source.remote), source.hit is False
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from perfev.abi.enums import SampleType
 from perfev.host import Host, Pmu, files
+from perfev.kernel.features import max_precise
 
 _S = SampleType
 _INTEL_PMUS = ("cpu", "cpu_core", "cpu_atom", "cpu_lowpower")
@@ -73,9 +74,9 @@ class Machine:
         )
         if is_other_vendor:
             return Answer(False, "only Intel CPUs have PEBS")
-        if any(max_precise(pmu) == 0 for pmu in pmus):
+        if any(max_precise(pmu, self.host) == 0 for pmu in pmus):
             return Answer(False, "caps/max_precise is 0: the CPU, its hypervisor or the kernel offers no PEBS")
-        if all(max_precise(pmu) or _generation(pmu) in _RECORD_OF for pmu in pmus):
+        if all(max_precise(pmu, self.host) or _is_known_to_have_pebs(pmu) for pmu in pmus):
             return YES
         return Answer(None, "the PMU's caps/ do not say whether it has PEBS")
 
@@ -131,6 +132,7 @@ class Machine:
         return Answer(None, f"{self._linux} may skip the scheduler callback for a task with perf events of its own")
 
     def _since(self, series: tuple[int, int], *, lacking_up_to: tuple[int, int]) -> bool | None:
+        """Whether this kernel has what came after one series and by another. Between the two it is unknown."""
         if self._series is None or lacking_up_to < self._series < series:
             return None
         return self._series >= series
@@ -139,9 +141,9 @@ class Machine:
         return None if self._patch is None else self._patch >= patch
 
 
-def max_precise(pmu: Pmu) -> int | None:
-    text = pmu.caps.get("max_precise", "")
-    return int(text) if text.isdecimal() else None
+def _is_known_to_have_pebs(pmu: Pmu) -> bool:
+    """For a kernel that has no caps/max_precise, the CPU's generation has to do."""
+    return "max_precise" not in pmu.caps and _generation(pmu) in _RECORD_OF
 
 
 def _generation(pmu: Pmu) -> str:

@@ -7,7 +7,8 @@ from perfev.abi.attr import Attr
 from perfev.abi.enums import SampleType
 from perfev.abi.registers import register_names
 from perfev.host import Pmu
-from perfev.pebs.machine import Machine, max_precise
+from perfev.kernel.features import max_precise
+from perfev.pebs.machine import Machine
 
 _S = SampleType
 _BUFFERED_REGISTERS = 0xFF03FF  # ax to sp, ip, flags, and r8 to r15
@@ -25,12 +26,13 @@ class Finding(NamedTuple):
     field: str
     reason: str
     remedy: dict[str, int]
+    """The attr's fields to change."""
     is_certain: bool = True
 
 
 def findings(attr: Attr, pmu: Pmu | None, machine: Machine, period: int) -> Iterator[Finding]:
     """What keeps a precise event from large PEBS. ``period`` is what would replace a frequency."""
-    highest = max_precise(pmu) if pmu else None
+    highest = max_precise(pmu, machine.host) if pmu else None
     if highest and attr.precise_ip > highest:
         yield Finding("precise_ip", f"this CPU goes up to {highest}, so it cannot be opened", {"precise_ip": highest})
     if attr.freq:
@@ -49,7 +51,9 @@ def findings(attr: Attr, pmu: Pmu | None, machine: Machine, period: int) -> Iter
 
 def _field_findings(field: SampleType, attr: Attr, pmu: Pmu | None, machine: Machine) -> Iterator[Finding]:
     name = (field.name or f"sample_type {field:#x}").lower()
-    without = {"sample_type": attr.sample_type ^ field} | ({_SETTING_OF[field]: 0} if field in _SETTING_OF else {})
+    without: dict[str, int] = {"sample_type": attr.sample_type ^ field}
+    if field in _SETTING_OF:
+        without[_SETTING_OF[field]] = 0
     answer = machine.buffers(field, pmu)
     if not answer.value:
         yield Finding(name, answer.reason, without, is_certain=answer.value is False)
@@ -65,6 +69,7 @@ def _field_findings(field: SampleType, attr: Attr, pmu: Pmu | None, machine: Mac
     if field == _S.REGS_INTR:
         own_mask = machine.tests_the_intr_mask()
         yield from _mask_findings("sample_regs_intr", attr, without, applies=own_mask)
+        # Older kernels test the user registers' mask in its place, even where no sample has those.
         if _S.REGS_USER not in attr.sample_type:
             applies = None if own_mask is None else not own_mask
             yield from _mask_findings("sample_regs_user", attr, {"sample_regs_user": 0}, applies=applies)

@@ -15,13 +15,15 @@ class Blocker:
     """One thing that stands, or may stand, in the way of large PEBS."""
 
     field: str
-    """A sample field such as "data_page_size", an attr field such as "freq", or "pmu" for the machine itself."""
+    """A sample field such as "data_page_size" or an attr field such as "freq". It is "pmu" for the machine itself, and
+    "open" for an event that the kernel refuses."""
     reason: str
     event: str | None = None
     """The name of the event that has it; None if it is no one event's."""
 
     def __str__(self) -> str:
-        return printable(f"{self.field}{f' of {self.event}' if self.event else ''}: {self.reason}")
+        subject = f"{self.field} of {self.event}" if self.event else self.field
+        return printable(f"{subject}: {self.reason}")
 
     def __repr__(self) -> str:
         return f"<Blocker {self}>"
@@ -29,7 +31,14 @@ class Blocker:
 
 @dataclass(frozen=True, repr=False)
 class Verdict(Tabular):
-    """Whether events get large PEBS. It is a prediction: the kernel reports nothing of the kind."""
+    """What :func:`check` gives. It is a prediction, since the kernel does not report whether it uses large PEBS.
+
+    Example::
+
+        verdict = pebs.check("cycles:pp")
+        if not verdict:
+            print(verdict.blockers)
+    """
 
     blockers: tuple[Blocker, ...]
     """What is known to prevent it."""
@@ -44,8 +53,10 @@ class Verdict(Tabular):
 
     @property
     def large(self) -> bool | None:
-        """None where it hangs on what the machine does not reveal."""
-        return False if self.blockers else None if self.doubts else True
+        """The answer. It is None where it depends on something that the machine does not reveal."""
+        if self.blockers:
+            return False
+        return None if self.doubts else True
 
     def __bool__(self) -> bool:
         return self.large is True
@@ -54,6 +65,8 @@ class Verdict(Tabular):
         found = [("blocks", each) for each in self.blockers] + [("perhaps", each) for each in self.doubts]
         rows = [[how, each.field, shortened(each.event or "", 40), each.reason] for how, each in found[:_SHOWN]]
         title = f"Large PEBS: {_WORDS[self.large]}; pid and tid are right: {_WORDS[self.attribution_safe]}"
-        footer = [f"... {len(found):,} findings in all"] * (len(found) > _SHOWN) + list(self.notes[:_SHOWN])
+        footer = list(self.notes[:_SHOWN])
+        if len(found) > _SHOWN:
+            footer.insert(0, f"... {len(found):,} findings in all")
         header = ["", "field", "event", "reason"]
         return TextTable(title, header, rows, "<<<<", "; ".join([*footer, self.attribution_reason]), max_cell=200)

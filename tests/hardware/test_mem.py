@@ -7,15 +7,15 @@ import pytest
 
 import perfev
 from perfev import Attr, SampleType, mem
-from perfev.live.plan.groups import units_of
-from perfev.live.plan.sampling import SamplingOptions, for_sampling
+from perfev.live.plan.options import SamplingOptions
+from perfev.live.plan.plan import make_plan
 
 from support import CORPUS, needs
 from support.hosts import SOFTWARE_TYPE
 from support.workload import Pages
 
 S = SampleType
-MEMORY = S.ADDR | S.DATA_SRC | S.WEIGHT
+MEMORY = S.ADDR | S.DATA_SRC | S.WEIGHT_STRUCT
 REAL_LOADS = CORPUS / "perfdata/google+perf_data_converter/perf.data.weight_struct"
 IBS = {"cnt_ctl": "config:19", "l3missonly": "config:16"}
 NEWER_IBS = IBS | {"swfilt": "config2:0", "ldlat": "config1:0-11"}
@@ -33,8 +33,8 @@ def word(op=LOAD, lvl=0, snoop=0, lock=0, tlb=0, num=0, remote=0, snoopx=0, blk=
 
 def as_opened(event, host, **keywords):
     """The attrs of each group that a Sampler would open, by PMU."""
-    groups = for_sampling([perfev.Group(event.events)], SamplingOptions(**keywords), host)
-    return {unit.pmu.pmu: [m.attr for m in unit.members] for unit in units_of(groups, perfev.Process(), sampling=True)}
+    plan = make_plan([event], SamplingOptions(**keywords), perfev.Process(), host)
+    return {group.pmu.pmu: [member.attr for member in group.members] for group in plan.groups}
 
 
 @needs("corpus")

@@ -1,4 +1,4 @@
-"""The C ring code on memory that the test fills as the kernel would. No machine here has a PMU with an AUX area."""
+"""The C ring code on memory that the test fills as the kernel would."""
 
 import os
 import struct
@@ -69,6 +69,7 @@ def test_the_aux_area_is_read_and_released():
     device.write(second, aux=True)
     assert aux.read() == (PAGE - 10, second)
     assert device.get(AUX_TAIL) == PAGE + 90
+    assert aux.data == second[10:] + first[90:] + second[:10]
     device.fd.close()
     with pytest.raises(perfev.StateError):
         aux.read()

@@ -1,6 +1,7 @@
 import asyncio
 import concurrent.futures
 import errno
+import mmap
 import os
 import pickle
 import random
@@ -27,6 +28,7 @@ from perfev import (
     Thread,
     records,
 )
+from perfev.kernel import features
 from perfev.live.attach import opener
 
 from support import encoding, needs, requirements, seeds, system, workload
@@ -106,12 +108,12 @@ def test_without_format_lost_the_loss_is_a_lower_bound(monkeypatch):
             errno.EINVAL if attr.read_format & ReadFormat.LOST or attr.build_id else real(attr, *rest)
         )
 
-    for name in "open_descriptor", "errno_of":
-        monkeypatch.setattr(opener, name, as_an_old_kernel(getattr(opener, name)))
+    monkeypatch.setattr(opener, "open_descriptor", as_an_old_kernel(opener.open_descriptor))
+    monkeypatch.setattr(features, "kernel_has", lambda attr: not (attr.read_format & ReadFormat.LOST or attr.build_id))
     with Sampler("minor-faults", target=Thread()) as sampler:
-        sampler._engine.rings.placed[0].ring.fd.pause_output()
+        sampler._engine.rings.all[0].fd.pause_output()
         Pages(500).touch()
-        sampler._engine.rings.placed[0].ring.fd.pause_output(False)
+        sampler._engine.rings.all[0].fd.pause_output(False)
         Pages(1).touch()
     assert not sampler.recording.lost_exact
     assert 500 <= sampler.recording.lost < 500 + SLACK
@@ -165,6 +167,9 @@ def test_nothing_is_sampled_while_stopped(target):
     assert len(first.within(sampler.recording.samples)) == 100
     sampler.stop()
     between.touch()
+    with open(os.memfd_create("code"), "r+b") as file:
+        file.truncate(PAGE)
+        mmap.mmap(file.fileno(), PAGE, prot=mmap.PROT_EXEC).close()
     sampler.start()
     second.touch()
     sampler.close()
@@ -175,10 +180,10 @@ def test_nothing_is_sampled_while_stopped(target):
         100,
     ]
     assert sampler.recording.lost == 0
-    # What changed while it was stopped is described again, at the time of the restart.
-    stamps = sorted({comm.time for comm in sampler.recording.records(records.Comm)})
+    # What changed while it was stopped is there, with the time at which it changed.
+    (mapping,) = (each for each in sampler.recording.records(records.Mmap2) if each.filename == "/memfd:code (deleted)")
     times = [pages.within(sampler.recording.samples)["time"] for pages in (first, second)]
-    assert stamps[0] == 0 < times[0][-1] < stamps[1] < times[1][0]
+    assert times[0][-1] < mapping.time < times[1][0]
 
 
 def test_what_exists_at_the_start_is_described():

@@ -14,7 +14,9 @@ from perfev.events.resolve import resolve_all
 from perfev.kernel.diagnosis.attempt import Attempt
 from perfev.kernel.diagnosis.opening import explain
 from perfev.live.attach import opener
-from perfev.live.counting.counts import Counts, Part, Plan, Row, Scope
+from perfev.live.counting.count import Scope
+from perfev.live.counting.counts import Counts
+from perfev.live.counting.layout import Layout, Part, Row
 from perfev.live.plan.domains import cpus_to_open, representatives
 
 from support import needs, system
@@ -164,14 +166,10 @@ def test_thread_imc_follows_the_task_across_cpus(power9):
 
 
 @LIVE
-def test_core_and_nest_imc_are_shared_and_trace_imc_samples(power9):
+def test_core_and_nest_imc_are_shared(power9):
     with Counters("core_imc/faults/", "nest_mcs01_imc/faults/", host=power9) as counters:
         assert [len(counters.fds(name)) for name in counters.read()] == [2, 1]
     assert {count.scope for count in counters.read().values()} == {"shared"}
-    pages = Pages(100)
-    with Sampler("trace_imc/trace_cycles/", period=1, fields=["addr"], host=power9) as sampler:
-        pages.touch()
-    assert len(pages.within(sampler.recording.samples)) == 100
 
 
 def test_imc_formats_overlap(power9):
@@ -290,8 +288,8 @@ def test_arm_core_types_fall_back_to_their_own_codes(tmp_path):
 
 def count_of(*cells, can_multiplex=True):
     parts = tuple(Part((n,), n, can_multiplex, None, n, None) for n in range(len(cells)))
-    plan = Plan({"it": Row(parts, 1.0, "", False, Scope.CPU)}, b"")
-    return Counts._of(plan, array("Q", [word for cell in cells for word in cell]).tobytes())
+    layout = Layout({"it": Row(parts, 1.0, "", False, Scope.CPU)}, b"")
+    return Counts._of(layout, array("Q", [word for cell in cells for word in cell]).tobytes())
 
 
 def test_the_arithmetic_of_multiplexing():

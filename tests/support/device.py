@@ -3,10 +3,9 @@
 import mmap
 import os
 import struct
-import types
 
 import perfev
-from perfev.kernel.sink import Sink
+from perfev.kernel.sink import Sink, Trace
 
 PAGE = mmap.PAGESIZE
 DATA_HEAD, AUX_HEAD, AUX_TAIL, AUX_OFFSET = 1024, 1056, 1064, 1072
@@ -40,11 +39,6 @@ class Device:
         """epoll takes no file, so the sink watches an eventfd instead."""
         self.wakeup = os.fdopen(os.eventfd(0), "rb", buffering=0)
         sink = Sink(max_bytes)
-        sink.add(
-            types.SimpleNamespace(
-                fd=self.wakeup, _live_area=self.ring._live_area, _aux=self.ring._aux, _mapping=self.ring._mapping
-            ),
-            -1,
-            3,
-        )
+        trace = Trace(self.ring._aux, -1, 3, []) if self.ring._aux else None
+        sink.add(self.ring, self.wakeup.fileno(), trace)
         return sink

@@ -204,7 +204,7 @@ def test_thread_imc_counts_a_command_and_not_its_parent():
     assert counters.read()[THREAD].value == 42
 
 
-@pytest.mark.parametrize("target", [Thread(), Cpus([3])], ids=["thread", "cpus"])
+@pytest.mark.parametrize("target", [Thread(), Process(), Cpus([3])], ids=["thread", "process", "cpus"])
 def test_trace_gives_every_address_that_the_hardware_recorded(target):
     """The driver hands them over only at a tick, or when the event leaves the CPU."""
     ips = [0x1000_0000 + 4 * n for n in range(20)]
@@ -230,6 +230,33 @@ def test_trace_samples_have_their_task_cpu_and_mode(tmp_path):
         ]
 
 
+@pytest.mark.parametrize("target", [Thread(), Process()], ids=["thread", "process"])
+def test_trace_keeps_just_what_was_recorded_while_started(target):
+    sampler = Sampler(TRACE, target=target)
+    try:
+        for while_stopped, while_started in (0x10, 0x20), (0x30, 0x40):
+            trace(while_stopped)
+            sampler.start()
+            trace(while_started)
+            sampler.stop()
+    finally:
+        sampler.close()
+    assert sampler.recording.samples["ip"].tolist() == [0x20, 0x40]
+
+
+@pytest.mark.parametrize("field", ["callchain", "raw", "regs_intr", "addr", "weight", "data_src", "phys_addr"])
+def test_trace_refuses_the_fields_that_its_driver_leaves_unset(field):
+    """The kernel would accept them. At the first sample it then crashes, or copies whatever is on its stack."""
+    with pytest.raises(perfev.UnsupportedError, match=field):
+        Sampler(TRACE, fields=["ip", field]).close()
+
+
+@pytest.mark.parametrize("rate", ["period", "frequency"])
+def test_trace_says_that_its_rate_cannot_be_chosen(rate):
+    with pytest.warns(perfev.PerfevWarning, match="firmware"):
+        Sampler(TRACE, **{rate: 1000}).close()
+
+
 def test_trace_follows_a_command():
     script = f"echo 0 > {door('upper-ip')}; echo 4096 > {door('trace')}"
     command = Command(["sh", "-c", script])
@@ -249,6 +276,13 @@ def test_the_modes_exclude_each_other(first, second):
             open_mode(second)
     assert caught.value.errno == errno.EBUSY
     open_mode(second).close()
+
+
+def test_two_modes_in_one_measurement_are_both_named():
+    with system.no_leaks(), pytest.raises(perfev.ResourceError) as caught:
+        Counters(CORE, THREAD)
+    assert CORE in str(caught.value)
+    assert THREAD in str(caught.value)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from perfev._util.text import did_you_mean, printable
 from perfev.errors import EventError, SystemCallError
 from perfev.events.listing import list_events
-from perfev.events.syntax import key
-from perfev.events.tracepoints import has_wildcard
+from perfev.events.syntax import has_wildcard, key
 from perfev.frontends import time_events
 from perfev.frontends.cli.messages import say
 from perfev.frontends.event_choice import has_no_hardware_pmu

@@ -1,6 +1,7 @@
 """A perf_event_open that failed."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from perfev.abi.attr import Attr
 from perfev.abi.enums import OpenFlag
@@ -10,12 +11,16 @@ from perfev.events.traits import HARDWARE_TYPES
 from perfev.host import Host, Pmu
 from perfev.kernel.syscall import errno_of
 
-Finding = tuple[type[SystemCallError], str]
+
+class Finding(NamedTuple):
+    kind: type[SystemCallError]
+    cause: str
+    advice: str = ""
 
 
 @dataclass
 class Attempt:
-    """A call that failed. Diagnosis repeats it with changes, to see which of them it hangs on."""
+    """A call that failed. Diagnosis repeats it with changes, to see which change makes it work."""
 
     name: str
     attr: Attr
@@ -33,20 +38,21 @@ class Attempt:
             return self.host.pmus[self.encoding.pmu]
         if self.attr.type in HARDWARE_TYPES:
             return next(iter(self.host.core_pmus), None)
-        return next((pmu for pmu in self.host.pmus.values() if pmu.type == self.attr.type), None)
+        return self.host._pmu_of_type(self.attr.type)
 
     @property
     def pmu_name(self) -> str:
-        return pmu.name if (pmu := self.pmu) else ""
+        pmu = self.pmu
+        return pmu.name if pmu else ""
 
     @property
     def is_cpu_wide(self) -> bool:
         return self.pid == -1 or bool(self.flags & OpenFlag.PID_CGROUP)
 
     def works(self, attr: Attr | None = None, *, alone: bool = False) -> bool:
+        """Whether the call succeeds with another attr, or with ``alone`` outside its group."""
         group_fd = -1 if alone else self.group_fd
         attr = attr or self.attr
-        return (
-            errno_of(attr.replace(disabled=True) if group_fd < 0 else attr, self.pid, self.cpu, group_fd, self.flags)
-            == 0
-        )
+        if group_fd < 0:
+            attr = attr.replace(disabled=True)  # it is opened only to see the answer, and must not run
+        return errno_of(attr, self.pid, self.cpu, group_fd, self.flags) == 0

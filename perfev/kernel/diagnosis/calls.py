@@ -19,10 +19,10 @@ from perfev.host import Host
 
 _CAUSES = {
     ("REFRESH", errno.EINVAL): "refresh needs a sampling event without inherit",
-    (
-        "PERIOD",
-        errno.EINVAL,
-    ): "it needs a sampling event, and a period from 1 up or a frequency within the maximum rate",
+    ("PERIOD", errno.EINVAL): (
+        "it needs a sampling event, and a frequency within the maximum rate or a period that the PMU allows "
+        "(for IBS, a multiple of 16 from 144 up)"
+    ),
     ("SET_OUTPUT", errno.EINVAL): (
         "the other event needs a ring and this one none, and they need the same CPU, clock and direction, "
         "and with cpu=-1 the same task"
@@ -34,10 +34,9 @@ _CAUSES = {
     ("PAUSE_OUTPUT", errno.EINVAL): "the event has no ring",
     ("MODIFY_ATTRIBUTES", errno.EINVAL): "only bp_addr, bp_len, bp_type and disabled can change, to valid values",
     ("MODIFY_ATTRIBUTES", errno.EOPNOTSUPP): "only a breakpoint can be modified",
-    (
-        "mmap",
-        errno.EINVAL,
-    ): "it already has a ring of another size, or it has inherit with cpu=-1: open it for each CPU",
+    ("mmap", errno.EINVAL): (
+        "it already has a ring of another size, or it has inherit with cpu=-1: open it for each CPU"
+    ),
     ("mmap", errno.EBUSY): "its output goes to another event's ring",
     ("mmap AUX", errno.EOPNOTSUPP): "its PMU has no AUX area",
     ("read", errno.ECHILD): "a task has inherited only part of its group",

@@ -1,6 +1,7 @@
 """Which part of an attr the kernel refuses, found by trying without each."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from perfev.abi.attr import Attr
 from perfev.abi.enums import BranchSampleType, ReadFormat, SampleType
@@ -20,47 +21,44 @@ _FIRST_KERNEL = {
 }
 
 
+_FLAG_FIELDS = {
+    "branch_sample_type": (BranchSampleType, "branch filter "),
+    "sample_type": (SampleType, ""),
+    "read_format": (ReadFormat, "read_format "),
+}
+# These say which event it is and how it is switched, so the event cannot do without them.
+_ESSENTIAL = {"type", "config", "sample_period", "sample_freq", "disabled", "clockid", "bp_type", "bp_addr", "bp_len"}
+
+
+def _without_flag(field: str, flag: int, attr: Attr) -> Attr:
+    rest = int(getattr(attr, field)) & ~flag
+    if field == "branch_sample_type":
+        rest = with_a_kind(rest)  # the kernel refuses a branch filter with no kind of branch
+    return attr.replace(**{field: rest})
+
+
+def _without_fields(fields: list[str], attr: Attr) -> Attr:
+    return attr.replace(**dict.fromkeys(fields, 0))
+
+
 def _removals(attr: Attr) -> Iterator[tuple[str, Callable[[Attr], Attr]]]:
-    """Each optional thing that the attr asks for, and how to go without it."""
-
-    def without_bit(name: str, bit: int) -> Callable[[Attr], Attr]:
-        def changed(attr: Attr) -> Attr:
-            rest = int(getattr(attr, name)) & ~bit
-            # A branch filter needs some kind of branch.
-            return attr.replace(**{name: with_a_kind(rest) if name == "branch_sample_type" else rest})
-
-        return changed
-
-    def without(*names: str) -> Callable[[Attr], Attr]:
-        return lambda attr: attr.replace(**dict.fromkeys(names, 0))
-
-    flag_fields = ("branch_sample_type", "branch filter "), ("sample_type", ""), ("read_format", "read_format ")
-    for (name, prefix), kind in zip(flag_fields, (BranchSampleType, SampleType, ReadFormat), strict=True):
-        known = {flag.value: prefix + str(flag.name).lower() for flag in kind}
+    """Each optional thing that the attr asks for, with the function that takes it out of an attr."""
+    for field, (kind, prefix) in _FLAG_FIELDS.items():
+        names = {flag.value: prefix + str(flag.name).lower() for flag in kind}
         for bit in range(64):
-            if getattr(attr, name) >> bit & 1:
-                yield known.get(1 << bit, f"bit {bit} of {name}"), without_bit(name, 1 << bit)
+            if getattr(attr, field) >> bit & 1:
+                yield names.get(1 << bit, f"bit {bit} of {field}"), partial(_without_flag, field, 1 << bit)
     if traits.has_exclusions(attr):
-        yield "exclusions", without(*traits.EXCLUSIONS)
-    handled = {
-        "type",
-        "config",
-        "sample_period",
-        "sample_freq",
-        "disabled",
-        "clockid",
-        *traits.EXCLUSIONS,
-        *dict(flag_fields),
-    }
-    for name in attr.to_dict():
-        if name not in handled and not name.startswith("bp_"):
-            yield name, without(name)
+        yield "exclusions", partial(_without_fields, traits.EXCLUSIONS)
+    for field in attr.to_dict():
+        if field not in {*_ESSENTIAL, *_FLAG_FIELDS, *traits.EXCLUSIONS}:
+            yield field, partial(_without_fields, [field])
     if attr.sample_period:
-        yield "sampling", without("sample_period", "freq", "precise_ip")
+        yield "sampling", partial(_without_fields, ["sample_period", "freq", "precise_ip"])
 
 
 def culprit(attempt: Attempt) -> Finding | None:
-    """Take things away until the event opens, and then put back each that it can do with."""
+    """Take settings away until the event opens, and then put back each one that the kernel accepts."""
     removals = dict(_removals(attempt.attr))
 
     def works_without(names: list[str]) -> bool:
@@ -69,15 +67,19 @@ def culprit(attempt: Attempt) -> Finding | None:
             attr = removals[name](attr)
         return attempt.works(attr)
 
-    needed = next(([name] for name in removals if works_without([name])), None)
-    if needed is None:
-        needed = list(removals)
-        if not needed or not works_without(needed):
-            return None
-        for name in removals:
-            rest = [other for other in needed if other != name]
-            needed = rest if works_without(rest) else needed
-    return (UnsupportedError, "; ".join(_lack(attempt, name) for name in needed)) if needed else None
+    for name in removals:
+        if works_without([name]):
+            return Finding(UnsupportedError, _lack(attempt, name))
+    refused = list(removals)
+    if not works_without(refused):
+        return None
+    for name in removals:
+        others = [other for other in refused if other != name]
+        if works_without(others):
+            refused = others
+    if not refused:
+        return None
+    return Finding(UnsupportedError, "; ".join(_lack(attempt, name) for name in refused))
 
 
 def _lack(attempt: Attempt, feature: str) -> str:
@@ -90,13 +92,13 @@ def _lack(attempt: Attempt, feature: str) -> str:
         return f"this kernel, {release}, is too old for {feature}, which came with Linux {first[0]}.{first[1]}"
     if feature == "read" and attr.inherit:
         return "on an inherited event the read field needs tid beside it, and Linux 6.12; Thread and Cpus need neither"
+    if feature == "precise_ip" and not attr.sample_period:
+        return "precise_ip is only for sampling"
     reasons = {
         "sampling": f"{source} can count this event, but cannot sample it at that rate or at all",
         "exclusions": f"{source} cannot tell user from kernel or host from guest; drop modifiers such as :u",
         "branch_stack": f"{source} has no branch stack: that takes a hardware event and LBR, BRBE or BHRB",
-        "precise_ip": "precise_ip is only for sampling"
-        if not attr.sample_period
-        else f"{source} does not offer precise_ip={attr.precise_ip} for it; :P takes the highest that works",
+        "precise_ip": f"{source} does not offer precise_ip={attr.precise_ip} for it; :P takes the highest that works",
         "use_clockid": f"{source} cannot use that clock; monotonic and monotonic_raw work for all events",
         "freq": f"{source} needs a period, not a frequency",
     }

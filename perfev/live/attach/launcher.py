@@ -2,15 +2,12 @@
 
 import contextlib
 import errno
-import marshal
 import os
 import queue
-import shutil
-import socket
 import stat
 import subprocess
-import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from perfev._util.threads import start_thread
@@ -18,23 +15,7 @@ from perfev.errors import AccessError, CommandNotFoundError, ResourceError, Stat
 from perfev.host.files import read_int
 from perfev.targets import Command
 
-# Waits for the word, undoes what Python did to the process, and becomes the command.
-_GATE_PROGRAM = """
-import marshal, os, signal, sys
-gate = int(sys.argv[1])
-os.set_inheritable(gate, False)
-os.write(gate, b".")
-request = open(gate, "rb", closefd=False).read()
-if request:
-    argv, env = marshal.loads(request)
-    for number in signal.SIGPIPE, signal.SIGXFSZ:
-        signal.signal(number, signal.SIG_DFL)
-    try:
-        os.execvpe(argv[0], argv, env)
-    except OSError as error:
-        os.write(gate, b"%d" % error.errno)
-"""
-
+_EXIT_PATIENCE_SECONDS = 1
 _FAILURES: dict[int, type[SystemCallError]] = {
     errno.ENOENT: CommandNotFoundError,
     errno.ESRCH: TargetError,
@@ -44,29 +25,59 @@ _FAILURES: dict[int, type[SystemCallError]] = {
 }
 
 
+def _find_program(command: Command) -> str | None:
+    name = command.argv[0]
+    for folder in [""] if "/" in name else os.get_exec_path(command.env):
+        path = os.path.join(command.cwd or "", folder, name)
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    return None
+
+
+def _why_exec_ends_events(path: str) -> str | None:
+    if not os.access(path, os.R_OK, effective_ids=True):
+        return "cannot be read by this user"
+    if os.statvfs(path).f_flag & os.ST_NOSUID:
+        return None
+    status = os.stat(path)
+    if status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid():
+        return "is set-user-ID"
+    if status.st_mode & stat.S_ISGID and status.st_gid != os.getegid():
+        return "is set-group-ID"
+    with contextlib.suppress(OSError):
+        if os.geteuid() != 0 and "security.capability" in os.listxattr(path):
+            return "has file capabilities"
+    return None
+
+
 def _check_measurable(command: Command) -> None:
-    """An exec that gains privilege, or of a file that cannot be read, ends every event: it would count 0."""
-    name, search_path = command.argv[0], os.pathsep.join(os.get_exec_path(command.env))
-    path = os.path.join(command.cwd or "", name) if "/" in name else shutil.which(name, path=search_path)
-    if not (path and os.path.isfile(path) and os.access(path, os.X_OK)) or read_int("/proc/sys/fs/suid_dumpable") == 1:
-        return
-    status, gains = os.stat(path), not os.statvfs(path).f_flag & os.ST_NOSUID
-    try:
-        has_capabilities = "security.capability" in os.listxattr(path)
-    except OSError:
-        has_capabilities = False
-    reasons = {
-        "cannot be read by this user": not os.access(path, os.R_OK, effective_ids=True),
-        "is set-user-ID": gains and status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid(),
-        "is set-group-ID": gains and status.st_mode & stat.S_ISGID and status.st_gid != os.getegid(),
-        "has file capabilities": gains and has_capabilities and os.geteuid() != 0,
-    }
-    for reason in filter(reasons.get, reasons):
+    """The kernel ends every event at an exec that makes the process undumpable, so it would count 0."""
+    path = _find_program(command)
+    if path and read_int("/proc/sys/fs/suid_dumpable") != 1 and (reason := _why_exec_ends_events(path)):
         raise AccessError(
             errno.EACCES,
             f"cannot measure {path}: it {reason}, so the kernel would remove its events at the exec. "
             "Measure a plain copy of it, or as root use a Cgroup target",
         )
+
+
+class _Child(subprocess.Popen[bytes]):
+    """Where the kernel or other code has already reaped a child, Popen says that it ended with 0. This notes it."""
+
+    is_status_lost = False
+
+    def poll(self) -> int | None:
+        try:
+            return self.wait(0)
+        except subprocess.TimeoutExpired:
+            return None
+
+    def _try_wait(self, flags: int) -> tuple[int, int]:
+        try:
+            return os.waitpid(self.pid, flags)
+        except ChildProcessError:
+            self.is_status_lost = True
+            return self.pid, 0
 
 
 class Launcher:
@@ -75,11 +86,11 @@ class Launcher:
     tid: int
 
     def __init__(self, command: Command) -> None:
-        if command.process and command.returncode is None:
+        if command.process and command.process.poll() is None:
             raise StateError(f"{command} is still running; make another Command to run it twice at once")
         self.command = command
         self.process: subprocess.Popen[bytes] | None = None
-        self._is_spent = False
+        self._has_had_its_turn = False  # it was spawned, failed to be, or was closed first
 
     def prepare(self) -> None:
         """Make the task ``tid``."""
@@ -89,9 +100,9 @@ class Launcher:
 
     def spawn(self) -> None:
         """Run the command, unless that was done."""
-        if self._is_spent:
+        if self._has_had_its_turn:
             return
-        self._is_spent = True
+        self._has_had_its_turn = True
         with self._explaining_failure():
             self._spawn()
         self.command.process = self.process
@@ -104,23 +115,28 @@ class Launcher:
         self.wait()
 
     @property
+    def is_waiting(self) -> bool:
+        """Whether the command is still to be spawned."""
+        return not self._has_had_its_turn
+
+    @property
     def is_running(self) -> bool:
-        return self._is_spent and not self.has_ended
+        return self._has_had_its_turn and not self.has_ended
 
     @property
     def has_ended(self) -> bool:
-        return self._is_spent and (self.process is None or self.process.poll() is not None)
+        return self._has_had_its_turn and (self.process is None or self.process.poll() is not None)
 
     def wait(self, timeout: float | None = None) -> bool:
         try:
-            if self._is_spent and self.process:
+            if self._has_had_its_turn and self.process:
                 self.process.wait(timeout)
         except subprocess.TimeoutExpired:
             return False
         return True
 
     def close(self) -> None:
-        self._is_spent = True
+        self._has_had_its_turn = True
         if self.process and self.process.poll() is None:
             self.process.kill()
             self.process.wait()
@@ -145,7 +161,7 @@ class Launcher:
     def _popen(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> "subprocess.Popen[bytes]":
         """As under perf, the command gets every inheritable descriptor: `<(...)` and make's job server need theirs."""
         command = self.command
-        return subprocess.Popen(
+        return _Child(
             argv,
             env=env,
             cwd=command.cwd,
@@ -159,15 +175,16 @@ class Launcher:
 class ThreadLauncher(Launcher):
     """The command inherits the events from a thread that does nothing but spawn it.
 
-    Opening them on the caller would count its other children too, and preexec_fn is unsafe with threads.
+    Opening them on the caller would count its other children too, and preexec_fn is unsafe with threads. The thread
+    stays until :meth:`close`, because the kernel sends a child its PR_SET_PDEATHSIG when the spawning thread ends.
     """
 
     def __init__(self, command: Command) -> None:
         super().__init__(command)
-        self._word: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[bool] = queue.SimpleQueue()  # True to spawn, and False to end
+        self._outcome: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
         self._spawning = threading.RLock()
-        self._is_wanted = False
-        self._failure: BaseException | None = None
+        self._is_cancelled = False
         self._thread = threading.Thread(target=self._run, name="perfev-spawn", daemon=True)
 
     def _prepare(self) -> None:
@@ -176,58 +193,34 @@ class ThreadLauncher(Launcher):
         self.tid = self._thread.native_id
 
     def _run(self) -> None:
-        self._word.get()
-        with self._spawning:
-            try:
-                if self._is_wanted:
-                    self.process = self.command.process = self._popen(self.command.argv, self.command.env)
-            except BaseException as failure:
-                self._failure = failure
+        while self._requests.get():
+            with self._spawning:
+                try:
+                    if not self._is_cancelled:
+                        self.process = self.command.process = self._popen(self.command.argv, self.command.env)
+                    self._outcome.put(None)
+                except BaseException as failure:
+                    self._outcome.put(failure)
 
     def _spawn(self) -> None:
-        self._is_wanted = True
-        self._word.put(None)
-        self._thread.join()
-        if self._failure:
-            raise self._failure
+        self._requests.put(True)
+        if failure := self._outcome.get():
+            raise failure
 
     def close(self) -> None:
-        # After a join that Ctrl-C has interrupted, another can return while the thread still spawns.
+        # After Ctrl-C in _spawn, the thread may be spawning the command at this moment.
         with self._spawning:
-            self._is_wanted = False
-        self._word.put(None)
+            self._is_cancelled = True
+        super().close()
+        self._requests.put(False)
         if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join()
-        super().close()
+            self._wait_for_the_kernel()
 
-
-class GateLauncher(Launcher):
-    """The events are opened on a process that waits to exec the command. It is for those that cannot be inherited."""
-
-    def __init__(self, command: Command) -> None:
-        super().__init__(command)
-        self._gate: socket.socket | None = None
-
-    def _prepare(self) -> None:
-        self._gate, theirs = socket.socketpair()
-        with theirs:
-            argv = [sys.executable, "-I", "-S", "-c", _GATE_PROGRAM, str(theirs.fileno())]
-            theirs.set_inheritable(True)
-            self.process = self._popen(argv)
-        if not self._gate.recv(1):
-            raise TargetError(errno.ESRCH, f"{sys.executable}, which was to start the command, has ended")
-        self.tid = self.process.pid
-
-    def _spawn(self) -> None:
-        assert self._gate
-        env = os.environ if self.command.env is None else self.command.env
-        encoded = list(map(os.fsencode, self.command.argv)), {os.fsencode(k): os.fsencode(v) for k, v in env.items()}
-        self._gate.sendall(marshal.dumps(encoded))
-        self._gate.shutdown(socket.SHUT_WR)
-        if code := self._gate.recv(16):
-            raise OSError(int(code), os.strerror(int(code)), self.command.argv[0])
-
-    def close(self) -> None:
-        super().close()
-        if self._gate:
-            self._gate.close()
+    def _wait_for_the_kernel(self) -> None:
+        """A thread that has been joined still has its events, until the kernel has finished with it."""
+        deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
+        with contextlib.suppress(ProcessLookupError):
+            while self._thread.native_id != threading.get_native_id() and time.monotonic() < deadline:
+                os.sched_getscheduler(self._thread.native_id or 0)
+                time.sleep(0)

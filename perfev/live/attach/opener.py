@@ -1,29 +1,25 @@
-"""Opening a unit at one site, and settling for less where that still gives a true result."""
+"""Opening a planned group at one site, and taking the plan's fallbacks where the kernel refuses."""
 
 import errno
-from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 from perfev._native import address_of, ffi
 from perfev._util.text import encode
 from perfev.abi.attr import Attr
-from perfev.abi.enums import OpenFlag, ReadFormat, SampleType
-from perfev.abi.event import Encoding, Event
-from perfev.errors import TargetError
+from perfev.abi.enums import OpenFlag
+from perfev.errors import SystemCallError, TargetError
 from perfev.events import traits
-from perfev.events.terms import as_own_event
 from perfev.host import Host
 from perfev.host.files import out_of_descriptors
+from perfev.kernel import features
 from perfev.kernel.fd import PerfFd
-from perfev.kernel.syscall import DUMMY, errno_of, open_descriptor
-from perfev.live.plan.groups import Member, Unit
-
-_WEIGHTS = SampleType.WEIGHT | SampleType.WEIGHT_STRUCT
+from perfev.kernel.syscall import open_descriptor
+from perfev.live.plan.groups import Member, PlannedGroup
 
 
 class Site(NamedTuple):
-    """Where a unit is opened."""
+    """Where a group is opened: on a thread, on a CPU, or on both."""
 
     pid: int
     cpu: int
@@ -33,35 +29,39 @@ class Site(NamedTuple):
     from_exec: bool = False
 
     @property
-    def origin(self) -> int | None:
-        """The thread that it is opened on."""
+    def thread(self) -> int | None:
+        """The thread that it is opened on, if any."""
         return self.pid if self.pid > 0 and not self.flags & OpenFlag.PID_CGROUP else None
 
     @property
     def is_always_on(self) -> bool:
-        """ENABLE and DISABLE would miss a thread that is being cloned, so these events never get them."""
+        """ENABLE and DISABLE miss a thread that is being cloned, so these events need another way to start and stop."""
         return self.inherit or self.from_exec
 
 
 class Opened(NamedTuple):
-    unit: Unit
+    group: PlannedGroup
+    """As the kernel accepted it, after any fallbacks."""
     site: Site
     fds: list[PerfFd]
-    """One for each member; the first leads."""
+    """One for each member."""
 
     def close(self) -> None:
         for fd in reversed(self.fds):
             fd.close()
 
 
+class LeftOut(NamedTuple):
+    """A member that its core type does not have."""
+
+    member: Member
+    error: SystemCallError
+    cpus: set[int]
+    """The CPUs on which it would have been opened."""
+
+
 class GroupTorn(Exception):
     """The thread cloned or ended while its group was half open. Opening it again can work."""
-
-
-def dummy_unit(name: str, attr: Attr = DUMMY) -> Unit:
-    """An event of our own, which counts nothing."""
-    encoding = Encoding(attr)
-    return Unit([Member(Event(name, (encoding,)), encoding, attr)], encoding, is_split=False)
 
 
 @cache
@@ -71,108 +71,103 @@ def _lasting_string(text: str) -> Any:
 
 
 class Opener:
+    """Once a group has opened somewhere, it is opened the same way everywhere, so that its parts add up."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._settled: set[Member] = set()
-        self._attrs: dict[tuple[Member, bool, tuple[bool, ...]], Attr] = {}
+        self._settled: dict[PlannedGroup, PlannedGroup] = {}
+        self._left_out: dict[PlannedGroup, list[LeftOut]] = {}
+        self._attrs: dict[tuple[object, ...], Attr] = {}
 
-    def open(self, unit: Unit, site: Site, *, may_retry: bool = False) -> Opened:
-        """With ``may_retry``, a refusal that a clone can cause raises GroupTorn."""
-        opened = Opened(unit, site, [])
+    @property
+    def left_out(self) -> list[LeftOut]:
+        return [each for of_group in self._left_out.values() for each in of_group]
+
+    def open(self, planned: PlannedGroup, site: Site, *, may_retry: bool = False) -> Opened | None:
+        """None if every member was left out. With ``may_retry``, a refusal that a clone can cause raises GroupTorn."""
+        fds: list[PerfFd] = []
         try:
-            for member in unit.members:
-                leader = opened.fds[0].fileno() if opened.fds else -1
-                opened.fds.append(self._open_member(member, site, leader, may_retry))
-                if member.event.filter:
-                    opened.fds[-1].set_filter(member.event.filter)
+            group = self._open_members(planned, site, fds, may_retry)
+            if len(fds) > 1 and site.inherit and not site.from_exec:
+                fds[0].enable()
         except BaseException:
-            opened.close()
+            Opened(planned, site, fds).close()
             raise
-        return opened
+        self._settled[planned] = group
+        for each in self._left_out.get(planned, ()):
+            each.cpus.add(site.cpu)
+        return Opened(group, site, fds) if fds else None
 
-    def _open_member(self, member: Member, site: Site, leader: int, may_retry: bool) -> PerfFd:
-        cache_key = member, leader < 0, site[3:]
-        while True:
-            if cache_key not in self._attrs:
-                self._attrs[cache_key] = _placed(member, site, is_leader=leader < 0)
-            attr = self._attrs[cache_key]
+    def _open_members(self, planned: PlannedGroup, site: Site, fds: list[PerfFd], may_retry: bool) -> PlannedGroup:
+        group = self._settled.get(planned, planned)
+        left_out = []
+        # A fallback changes only the refused member and those after it, so what is open stays open.
+        while (position := len(fds)) < len(group.members):
+            member, attr = group.members[position], self._attr_at(site, group, position)
+            leader = fds[0].fileno() if fds else -1
             result = open_descriptor(attr, site.pid, site.cpu, leader, site.flags)
             if not isinstance(result, int):
-                self._settled.add(member)
-                return PerfFd(result, attr, member.event.name)
-            if result == errno.ESRCH:
-                raise TargetError(
-                    errno.ESRCH, f"cannot open {member.event.name}: there is no task {site.pid}, or it has ended"
-                )
-            if result == errno.EMFILE:
-                raise out_of_descriptors(f"open {member.event.name}")
-            if may_retry and leader >= 0 and result in (errno.EINVAL, errno.ENODEV):
+                fds.append(PerfFd(result, attr, member.event.name))
+                if member.event.filter:
+                    fds[-1].set_filter(member.event.filter)
+                continue
+
+            _raise_if_final(result, member, site)
+            lesser = None if planned in self._settled else self._fallback(group, position, result)
+            if lesser is None and may_retry and fds and result in (errno.EINVAL, errno.ENODEV):
                 raise GroupTorn
-            lesser = None if member in self._settled else next(self._fallbacks(member, result), None)
             if lesser is None:
-                from perfev.kernel.diagnosis.attempt import Attempt
-                from perfev.kernel.diagnosis.opening import explain
+                raise self._explained(result, member, attr, site, leader)
+            if len(lesser.members) < len(group.members):
+                left_out.append(LeftOut(member, self._explained(result, member, attr, site, leader), set()))
+            group = lesser
+        self._left_out.setdefault(planned, left_out)
+        return group
 
-                event = member.event
-                where = site.pid, site.cpu, leader, site.flags
-                raise explain(Attempt(event.name, attr, *where, self._host, member.encoding, event.probe), result)
-            member.attr = lesser
-            del self._attrs[cache_key]
+    def _fallback(self, group: PlannedGroup, position: int, code: int) -> PlannedGroup | None:
+        from perfev.live.plan import fallbacks
 
-    def _fallbacks(self, member: Member, code: int) -> Iterator[Attr]:
-        attr = member.attr
-        if code in (errno.EACCES, errno.EPERM):
-            has_callchain = SampleType.CALLCHAIN in attr.sample_type
-            if not attr.exclude_kernel and _means_something_in_user_mode(member):
-                yield traits.in_user_mode(attr)
-            if attr.exclude_kernel and has_callchain and not attr.exclude_callchain_kernel:
-                yield attr.replace(exclude_callchain_kernel=True)
-        if code == errno.EINVAL:
-            if ReadFormat.LOST in attr.read_format and not kernel_has(DUMMY.replace(read_format=ReadFormat.LOST)):
-                yield attr.replace(read_format=attr.read_format ^ ReadFormat.LOST)
-            if attr.build_id and not kernel_has(DUMMY.replace(build_id=True)):
-                yield attr.replace(build_id=False)
-        if code == errno.ENOENT and (pmu := self._host.pmus.get(member.encoding.pmu or "")):
-            yield from as_own_event(attr, pmu, self._host)
-        # Without precision, a memory event would go on sampling, but with no address, source or latency.
-        is_memory_event = SampleType.DATA_SRC in attr.sample_type and attr.sample_type & _WEIGHTS
-        can_step_down = member.event.max_precise and attr.precise_ip > bool(is_memory_event)
-        if code in (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOENT) and can_step_down:
-            yield attr.replace(precise_ip=attr.precise_ip - 1)
+        kernel = fallbacks.Kernel(features.kernel_has, features.bare_refusal)
+        return fallbacks.next_group(fallbacks.Refusal(group, position, code, self._host, kernel))
+
+    def _explained(self, code: int, member: Member, attr: Attr, site: Site, leader: int) -> SystemCallError:
+        from perfev.kernel.diagnosis.attempt import Attempt
+        from perfev.kernel.diagnosis.opening import explain
+
+        call = attr, site.pid, site.cpu, leader, site.flags
+        return explain(Attempt(member.event.name, *call, self._host, member.encoding, member.event.probe), code)
+
+    def _attr_at(self, site: Site, group: PlannedGroup, position: int) -> Attr:
+        """It is the same for every thread and CPU, of which there can be thousands."""
+        key = group, position, site.inherit, site.threads_only, site.from_exec
+        if key not in self._attrs:
+            self._attrs[key] = _attr_at(site, group, position)
+        return self._attrs[key]
 
 
-def kernel_has(attr: Attr) -> bool:
-    """Whether the kernel knows every bit of that attr."""
-    return errno_of(attr) not in (errno.EINVAL, errno.E2BIG)
+def _raise_if_final(code: int, member: Member, site: Site) -> None:
+    """These have one cause each, and without a free descriptor nothing could even be imported."""
+    name = member.event.name
+    if code == errno.ESRCH:
+        raise TargetError(errno.ESRCH, f"cannot open {name}: there is no task {site.pid}, or it has ended")
+    if code == errno.EMFILE:
+        raise out_of_descriptors(f"open {name}")
 
 
-def _means_something_in_user_mode(member: Member) -> bool:
-    attr, encoding = member.attr, member.encoding
-    chose_modes = attr.exclude_user or attr.exclude_hv
-    has_one_mode = (
-        traits.fires_only_in_kernel(encoding, member.event.tracepoint)
-        or traits.takes_no_exclusions(encoding)
-        or traits.is_probe(encoding)
-    )
-    return not (chose_modes or has_one_mode or SampleType.PHYS_ADDR in attr.sample_type)
-
-
-def _placed(member: Member, site: Site, *, is_leader: bool) -> Attr:
-    event = member.event
+def _attr_at(site: Site, group: PlannedGroup, position: int) -> Attr:
+    member, is_leader = group.members[position], position == 0
+    # A group is enabled only once it is whole. A top-down metric that joins a running leader would count nothing.
+    starts_enabled = site.inherit and not site.from_exec and len(group.members) == 1
     changes: dict[str, int] = {
         "inherit": site.inherit,
         "inherit_thread": site.inherit and site.threads_only,
-        "disabled": is_leader and (site.from_exec or not site.inherit),
+        "disabled": is_leader and not starts_enabled,
         "enable_on_exec": is_leader and site.from_exec,
     }
-    if event.probe is not None:
-        changes["config1"] = address_of(_lasting_string(event.probe))
+    if member.event.probe is not None:
+        changes["config1"] = address_of(_lasting_string(member.event.probe))
     # After an exec, the watched address and the probe's string mean nothing.
-    is_bound_to_memory = event.watched is not None or traits.is_probe(member.encoding)
-    if is_bound_to_memory and site.inherit and not site.from_exec and can_remove_on_exec():
+    is_bound_to_memory = member.event.watched is not None or traits.is_probe(member.encoding)
+    if is_bound_to_memory and site.inherit and not site.from_exec and features.can_remove_on_exec():
         changes["remove_on_exec"] = True
     return member.attr.replace(**changes)
-
-
-def can_remove_on_exec() -> bool:
-    return kernel_has(DUMMY.replace(remove_on_exec=True))

@@ -8,22 +8,24 @@ import contextlib
 import time
 
 from perfev.errors import ResourceError
-from perfev.live.attach.markers import Witnesses
-from perfev.live.attach.threads import Attachment, OpenOnThread, Threads
+from perfev.live.attach.threads import Coverage, OpenOnThread, Threads
 
 PLAIN_ATTEMPTS = 3
 PATIENCE_SECONDS = 10
 
 
-def attach(pid: int, open_on: OpenOnThread) -> Attachment:
+def attach(pid: int, open_on: OpenOnThread) -> Coverage:
+    """Usually no thread is born during the attempt. If one is each time, markers show what each has inherited."""
     with contextlib.closing(Threads(pid, open_on)) as threads:
         for _ in range(PLAIN_ATTEMPTS):
             if threads.open_all():
                 return threads.hand_over()
             threads.close()
+        from perfev.live.attach.markers import Markers
+
         try:
-            with contextlib.closing(Witnesses(threads)) as witnesses:
-                if witnesses.cover_all(time.monotonic() + PATIENCE_SECONDS):
+            with contextlib.closing(Markers(threads)) as markers:
+                if markers.cover_all(time.monotonic() + PATIENCE_SECONDS):
                     return threads.hand_over()
             problem = "its threads come and go too fast"
         except ResourceError as error:

@@ -10,20 +10,21 @@ from perfev._native import OBJECTS, address_of, ffi, lib
 from perfev.abi.attr import Attr
 from perfev.abi.event import EventLike
 from perfev.errors import EventError
-from perfev.events.resolve import resolve_all
 from perfev.host import Host
-from perfev.kernel.counter_set import CELL_SIZE
-from perfev.live.attach.attachment import check_target
 from perfev.live.counting.counts import Counts
 from perfev.live.counting.engine import Counting
+from perfev.live.counting.layout import Layout
+from perfev.live.plan.groups import Purpose
+from perfev.live.plan.plan import make_plan
 from perfev.live.session import Session
-from perfev.targets import THIS_PROCESS, Target
+from perfev.targets import THIS_PROCESS, Targets
 
 _start, _stop = lib.pe_counters_start, lib.pe_counters_stop
 
 if TYPE_CHECKING:
 
     class _Reader:
+        def _connect(self, owner: object, address: int, /) -> None: ...
         def read(self) -> Counts: ...
         def read_into(self, array: Any, /) -> None: ...
 
@@ -32,32 +33,46 @@ else:
 
 
 class Counters(Session, _Reader):
-    """Exact counts of events on a target. It opens stopped; a ``with`` block starts it, and stops and closes it.
+    """Exact counts of events on a target.
 
-    An event is a string in perf's syntax, an :class:`Event` or an :class:`Attr`. Any thread may call any method.
+    It opens stopped. A ``with`` block starts it, and the end of the outermost one stops and closes it. Any thread may
+    call any method.
+
+    :param events: each a string in perf's syntax, an :class:`Event`, a :class:`Group` or an :class:`Attr`.
+    :param target: a :class:`Process`, :class:`Thread`, :class:`Command`, :class:`Cpus` or :class:`Cgroup`, or a list
+        of processes and threads. The default is this process.
+    :param host: where the PMUs are described; by default this machine.
+
+    Example::
+
+        with perfev.Counters("task-clock", "minor-faults") as counters:
+            work()
+        print(counters.read()["minor-faults"].value)
     """
 
     _engine: Counting
-    _spawned_at: float | None = None  # until intervals() has accounted for the time since
+    _spawned_at: float | None = None  # kept until intervals() has accounted for the time since
+    _bound: object = None  # what _bind gave for the last array
 
-    def __init__(self, *events: EventLike, target: Target = THIS_PROCESS, host: Host | None = None) -> None:
-        check_target(target)
+    def __init__(self, *events: EventLike, target: Targets = THIS_PROCESS, host: Host | None = None) -> None:
         host = host or Host()
-        groups = resolve_all(events, host)
+        plan = make_plan(events, None, target, host)
         engine = Counting(target, host)
-        with self._opening(engine, groups):
-            engine.open(groups)
+        with self._opening(engine, plan):
+            engine.open(plan)
+            self._connect(engine.handle, address_of(engine.handle))
         self._handle, self._failure = engine.handle, engine.failure
-        self._plan, self._size, self._counts_class = engine.plan, engine.n_cells * CELL_SIZE, Counts
-        self._address = address_of(self._handle)
+        self._template = Counts._of(engine.layout, bytes(lib.pe_counters_cells_size(self._handle)))
 
     @property
     def attrs(self) -> tuple[Attr, ...]:
         """What was opened: an attr for each event and PMU."""
-        opened = self._engine.deployment.opened
-        return tuple(
-            {(fd.name, each.unit): fd.attr for each in opened for fd in each.fds if fd.name in self._names}.values()
-        )
+        attrs = {}
+        for each in self._engine.attachment.of_purpose(Purpose.EVENTS):
+            for member, fd in zip(each.group.members, each.fds, strict=True):
+                if not member.is_added:
+                    attrs[fd.name, each.group] = fd.attr
+        return tuple(attrs.values())
 
     def start(self) -> None:
         """Start or resume counting. The first call spawns a Command."""
@@ -67,11 +82,9 @@ class Counters(Session, _Reader):
         engine.is_running = True
         if not engine.has_started:
             engine.has_started = True
-            if engine.deployment.launcher:
-                with engine.lock:
-                    self._spawned_at = time.monotonic()
-                    engine.deployment.begin()
-                    engine.name_origin_after_command()
+            if engine.attachment.launcher and engine.attachment.launcher.is_waiting:
+                self._spawned_at = time.monotonic()
+                engine.call_soon(engine.spawn)
 
     def stop(self) -> None:
         """Pause counting. The counts stay. Once closed, it does nothing."""
@@ -83,15 +96,22 @@ class Counters(Session, _Reader):
         """Zero the counts and their times."""
         if result := lib.pe_counters_reset(self._handle):
             raise self._failure(result, "reset")
-        self._plan = self._plan._replace(resets=self._plan.resets + 1)
+        layout = self._template._layout
+        self._template = Counts._of(Layout(layout.rows, layout.token, layout.resets + 1), self._template._cells)
         self._spawned_at = None
 
     def intervals(self, seconds: float) -> Iterator[Counts]:
         """The counts of each interval, as ``perf stat -I`` gives them, until the target ends or ``stop()``.
 
-        It starts counting if that was never done. The intervals end at whole multiples of ``seconds`` from the
-        first, however long the caller takes; one that the caller misses is part of the next. For a Command, the
-        first call counts from its start.
+        It starts counting if that was never done. For a Command, the first call counts from the command's start.
+
+        :param seconds: the length of an interval. They end at whole multiples of it, however long the caller takes,
+            and one that the caller misses becomes part of the next.
+
+        Example::
+
+            for counts in counters.intervals(1):
+                print(counts.span, counts["task-clock"].value)
         """
         if not 0 < seconds < math.inf:
             raise EventError(f"an interval is a number of seconds above 0, not {seconds}")
@@ -102,18 +122,20 @@ class Counters(Session, _Reader):
         previous = self.read()
         if not self._engine.has_started:
             self.start()
-        began, last_end, has_ended = time.monotonic(), 0.0, False
+        began = time.monotonic()
         if self._spawned_at is not None:
-            previous, began, self._spawned_at = Counts._of(self._plan, bytes(self._size)), self._spawned_at, None
+            previous, began = self._template, self._spawned_at  # the template's counts are all 0
+            self._spawned_at = None
+        last_end, has_ended = 0.0, False
         while not has_ended:
             elapsed = time.monotonic() - began
             has_ended = self.wait((elapsed // seconds + 1) * seconds - elapsed)
             current, end = self.read(), time.monotonic() - began
-            yield Counts._of(self._plan, (current - previous)._cells, (last_end, end))
+            yield Counts._of(current._layout, (current - previous)._cells, (last_end, end))
             previous, last_end = current, end
 
     def _bind(self, array: Any) -> tuple[object, int, object]:
-        shape = len(self._names), 3
+        shape = len(self._engine.layout.rows), 3
         wanted = f"read_into needs a writable, contiguous uint64 array of shape {shape}"
         try:
             view = memoryview(array)

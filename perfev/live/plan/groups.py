@@ -1,33 +1,57 @@
-"""Groups of events as the kernel takes them: one for each PMU, checked against that PMU's rules."""
+"""Groups of events as the kernel takes them: each on one PMU."""
 
-import errno
-from dataclasses import dataclass
+import dataclasses
+import enum
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from perfev.abi.attr import Attr
 from perfev.abi.event import Encoding, Event, Group
-from perfev.errors import EventError, UnsupportedError, warn
+from perfev.errors import EventError
 from perfev.events import traits
-from perfev.targets import Cgroup, Cpus, Target
 
 
-@dataclass(eq=False)
-class Member:
-    """An event on one PMU. ``attr`` becomes what the kernel agreed to."""
+class Purpose(enum.Enum):
+    """What a group is opened for. All but the first are dummy events, whose names are these values."""
+
+    EVENTS = "the user's events"
+    ADDRESS_SPACES = "the records of mappings and tasks"
+    """Sideband records that go on while a Sampler is stopped, and that come from every thread of a process."""
+    SIDEBAND = "the sideband records"
+    """Those that start and stop with the samples."""
+    TASK_CLOCK = "the clock of a task"
+    """Its enabled time is how long the target ran, on whichever core type."""
+    PROBED_CLOCK = "the clock of the probed tasks"
+    UNPROBED_CLOCK = "the clock of all tasks"
+    """It gets ahead of PROBED_CLOCK when a task runs that the probes could not follow."""
+    DESCENDANTS = "the watch on descendants"
+    """Its descriptor hangs up when the last task that has inherited it ends."""
+    MARKER = "a marker of new threads"
+
+
+class Member(NamedTuple):
+    """An event on one PMU."""
 
     event: Event
     encoding: Encoding
+    """As the user asked for it."""
     attr: Attr
+    """As it is to be opened, but for the bits that follow from where."""
+    is_split: bool = False
+    """The event is opened once for each core type of a hybrid CPU, and the parts make up one measurement."""
+    is_added: bool = False
+    """The user did not ask for it, but the kernel needs it in this group."""
+    has_default_rate: bool = False
 
 
-@dataclass(eq=False)
-class Unit:
-    """Members that are opened as one group, wherever the target is."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class PlannedGroup:
+    """Members that are opened as one group, wherever the target is. The first leads."""
 
-    members: list[Member]
+    members: tuple[Member, ...]
     pmu: Encoding
     """The encoding of the member that decides where they can be opened."""
-    is_split: bool
-    """It is one of several that together make up a measurement, as on a hybrid CPU."""
+    purpose: Purpose = Purpose.EVENTS
 
     @property
     def can_multiplex(self) -> bool:
@@ -37,60 +61,50 @@ class Unit:
     def has_probe(self) -> bool:
         return any(traits.is_probe(member.encoding) for member in self.members)
 
+    def cpus_among(self, cpus: tuple[int, ...]) -> list[int]:
+        """Those of the CPUs that have its PMU."""
+        return sorted(cpus if self.pmu.cpus is None else set(cpus) & set(self.pmu.cpus))
 
-def units_of(groups: list[Group], target: Target, *, sampling: bool) -> list[Unit]:
-    for group in groups:
-        for event in group.events:
-            for encoding in event.encodings:
-                _check_rules(event, encoding, target, sampling)
-    return [unit for group in groups for unit in _split_by_pmu(group)]
+    def with_members(self, members: Iterable[Member]) -> "PlannedGroup":
+        return PlannedGroup(tuple(members), self.pmu, self.purpose)
+
+    def with_attr(self, index: int, attr: Attr) -> "PlannedGroup":
+        members = list(self.members)
+        members[index] = members[index]._replace(attr=attr)
+        return self.with_members(members)
+
+
+def dummy_group(purpose: Purpose, attr: Attr) -> PlannedGroup:
+    encoding = Encoding(attr)
+    return PlannedGroup((Member(Event(purpose.value, (encoding,)), encoding, attr),), encoding, purpose)
+
+
+def split_by_pmu(group: Group) -> list[PlannedGroup]:
+    """One group for each core type, or each box of an uncore family. Software events join every one of them."""
+    bound = [event for event in group.events if not _goes_with_any_pmu(event)]
+    widest = max(bound or group.events, key=lambda event: len(event.encodings))
+    pmu_names = {encoding.pmu for encoding in widest.encodings}
+    is_shared = widest.encodings[0].shared
+    has_several = len(pmu_names) > 1
+    for event in group.events:
+        is_elsewhere = event in bound and has_several and not pmu_names >= {each.pmu for each in event.encodings}
+        if is_elsewhere or event.encodings[0].shared != is_shared:
+            raise EventError(f"{event.name} and {widest.name} cannot be one group: they are on different PMUs")
+
+    planned = []
+    for pmu in widest.encodings:
+        members = [
+            Member(event, encoding, encoding.attr, is_split=has_several and not is_shared)
+            for event in group.events
+            for encoding in event.encodings
+            if not has_several or event not in bound or encoding.pmu == pmu.pmu
+        ]
+        planned.append(PlannedGroup(tuple(members), pmu))
+    return planned
 
 
 def _goes_with_any_pmu(event: Event) -> bool:
     encoding = event.encodings[0]
-    return (
-        len(event.encodings) == 1
-        and not encoding.shared
-        and (traits.needs_no_counter(encoding) or encoding.pmu == "msr")
-    )
-
-
-def _split_by_pmu(group: Group) -> list[Unit]:
-    bound = [event for event in group.events if not _goes_with_any_pmu(event)]
-    widest = max(bound or group.events, key=lambda event: len(event.encodings))
-    pmus = {encoding.pmu for encoding in widest.encodings}
-    is_shared = widest.encodings[0].shared
-    for event in group.events:
-        is_apart = event in bound and len(pmus) > 1 and not pmus >= {encoding.pmu for encoding in event.encodings}
-        if is_apart or event.encodings[0].shared != is_shared:
-            raise EventError(f"{event.name} and {widest.name} cannot be one group: they are on different PMUs")
-
-    def members(pmu: Encoding) -> list[Member]:
-        found = ((event, encoding) for event in group.events for encoding in event.encodings)
-        return [
-            Member(event, e, e.attr) for event, e in found if len(pmus) == 1 or event not in bound or e.pmu == pmu.pmu
-        ]
-
-    return [Unit(members(pmu), pmu, is_split=len(pmus) > 1 and not is_shared) for pmu in widest.encodings]
-
-
-def _check_rules(event: Event, encoding: Encoding, target: Target, sampling: bool) -> None:
-    """The kernel answers each of these with a bare errno, and one of them with "no such event"."""
-    pmu, attr = encoding.pmu, encoding.attr
-    broken_rules = {
-        f"{pmu} can only count; use Counters": sampling and (encoding.shared or pmu == "thread_imc"),
-        f"{pmu} can only sample; use Sampler": not sampling and pmu == "trace_imc",
-        f"{pmu} follows a task; use Process, Thread or Command, or core_imc for CPUs": (
-            pmu == "thread_imc" and isinstance(target, Cpus | Cgroup)
-        ),
-        f"{pmu} cannot tell user from kernel or host from guest; leave out modifiers such as :u": (
-            traits.takes_no_exclusions(encoding) and traits.has_exclusions(attr)
-        ),
-        f"the cpumask of {pmu} is empty, so no CPU can read it": encoding.shared and not encoding.cpus,
-    }
-    for rule, is_broken in broken_rules.items():
-        if is_broken:
-            code = errno.ENOENT if pmu == "trace_imc" and not sampling else errno.EINVAL
-            raise UnsupportedError(code, f"cannot open {event.name}: {rule}")
-    if attr.exclude_kernel and traits.fires_only_in_kernel(encoding, event.tracepoint):
-        warn(f"{event.name} fires only in the kernel, so with the kernel excluded it is likely to read 0")
+    if len(event.encodings) > 1 or encoding.shared:
+        return False
+    return traits.needs_no_counter(encoding) or encoding.pmu == "msr"

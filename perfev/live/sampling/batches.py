@@ -1,16 +1,18 @@
 """Iterating over what a Sampler has captured, with ``for`` or ``async for``."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
-
-from typing_extensions import Self
 
 from perfev.live.sampling.capture import Capture
 from perfev.live.session import POLL_SECONDS
 from perfev.records.event import Loss
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from perfev.records.recording import Recording
 
 
@@ -20,37 +22,52 @@ class BatchSource:
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
         self.ready: Recording | None = None
-        self.is_exhausted = self._has_given_records = False
-        self._reported, self._signs_of_loss = Loss(exact=capture.is_loss_exact), 0
+        self.is_exhausted = False
+        self._has_given_records = False
+        self._reported = Loss(exact=capture.is_loss_exact)
+        self._signs_of_loss = 0
+        self._last_start_given: int | None = None  # the start whose records have all been put in batches
 
     def prepare(self, even_if_empty: bool) -> None:
+        self.capture.call(lambda: self._prepare(even_if_empty))
+        self.capture.warn_of_max_bytes()
+
+    def hand_over(self) -> Recording | None:
+        batch, self.ready = self.ready, None
+        return batch
+
+    def _prepare(self, even_if_empty: bool) -> None:
+        capture = self.capture
+        capture.check_not_forked()
+        # The mappings of a stopped Sampler's target go on arriving, and wait for the batches of the next start.
+        if self.ready is not None or self._last_start_given == capture.n_starts:
+            return
+        # This is asked first, so that the last batch is sure to have the last records.
+        self.is_exhausted = not capture.is_running or capture.attachment.tasks.has_ended
+        capture.collect(frees_room=True)
+        has_new_loss = self.is_exhausted or capture.signs_of_loss != self._signs_of_loss
+        total = capture.loss() if has_new_loss else self._reported
+        if capture.held or total != self._reported or (even_if_empty and not self.is_exhausted):
+            self.ready, capture.held, self._reported = self._decode(total - self._reported), [], total
+        self._signs_of_loss = capture.signs_of_loss
+        if not capture.is_running:
+            self._last_start_given = capture.n_starts
+
+    def _decode(self, loss: Loss) -> Recording:
         from perfev.records.recording import decode_recording
 
         capture = self.capture
-        with capture.lock:
-            if capture.is_forked:
-                raise capture.closed_error()
-            if self.ready is not None:
-                return
-            # Asked first, so that the last batch is sure to have the last records.
-            self.is_exhausted = is_over = not capture.is_running or capture.deployment.has_ended
-            capture.collect(frees_room=True)
-            total = capture.loss() if is_over or capture.signs_of_loss != self._signs_of_loss else self._reported
-            if capture.held or total != self._reported or (even_if_empty and not is_over):
-                batch = decode_recording(capture.held, capture.events, capture.metadata, total - self._reported)
-                batch._is_later_batch = self._has_given_records
-                self._has_given_records |= bool(capture.held)
-                self.ready, capture.held, self._reported = batch, [], total
-            self._signs_of_loss = capture.signs_of_loss
-        capture.warn_of_max_bytes()
-
-    def hand_over(self) -> "Recording | None":
-        batch, self.ready = self.ready, None
+        pieces = capture.held
+        if self._has_given_records and capture.preamble:
+            pieces = [capture.preamble, *pieces]
+        batch = decode_recording(pieces, capture.events, capture.metadata, loss)
+        batch._is_later_batch = self._has_given_records
+        self._has_given_records = self._has_given_records or bool(capture.held)
         return batch
 
 
 class Batches:
-    """What :meth:`Sampler.batches` gives."""
+    """What :meth:`Sampler.batches` gives: an iterator of Recordings, for ``for`` and for ``async for``."""
 
     def __init__(self, source: BatchSource, timeout: float | None, start: Callable[[], None]) -> None:
         self._source, self._timeout = source, timeout
@@ -63,7 +80,7 @@ class Batches:
     def __aiter__(self) -> Self:
         return self
 
-    def __next__(self) -> "Recording":
+    def __next__(self) -> Recording:
         deadline = self._deadline()
         while True:
             time.sleep(self._pause(deadline))
@@ -73,7 +90,7 @@ class Batches:
             if self._source.is_exhausted:
                 raise StopIteration
 
-    async def __anext__(self) -> "Recording":
+    async def __anext__(self) -> Recording:
         import asyncio
 
         deadline = self._deadline()
@@ -92,7 +109,7 @@ class Batches:
         return float("inf") if self._timeout is None else time.monotonic() + self._timeout
 
     def _pause(self, deadline: float) -> float:
-        """Looks are spaced out: a program that samples itself would otherwise get a batch about each batch."""
+        """The wait before the next look, without which a self-sampling program gets a batch about each batch."""
         if not self._source.capture.is_running:
             return 0
         return max(min(self._last_look + POLL_SECONDS, deadline) - time.monotonic(), 0)

@@ -1,92 +1,101 @@
-"""The engine of a Sampler: events, rings and a sink, and the count of what did not arrive."""
+"""The engine of a Sampler: its events, rings and sink, and the count of what did not arrive."""
 
 import contextlib
-import dataclasses
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from perfev._util.lazy import cached_property
 from perfev._util.text import size_text
-from perfev.abi.attr import Attr, is_software
-from perfev.abi.enums import EventType, ReadFormat, SampleType, Software
-from perfev.abi.event import Group
-from perfev.errors import NotCountedError, SystemCallError, warn
+from perfev.abi.attr import Attr
+from perfev.abi.enums import ReadFormat
+from perfev.errors import NotCountedError, warn
+from perfev.events import traits
 from perfev.host import Host
 from perfev.kernel.clock import clock_reference
 from perfev.kernel.fd import PerfFd
 from perfev.kernel.sink import Sink, SinkStatus
-from perfev.live.attach.attachment import Deployment
-from perfev.live.attach.opener import dummy_unit
-from perfev.live.plan.groups import Member, Unit, units_of
-from perfev.live.plan.sideband import sideband_attr, tracking_bits
+from perfev.live.attach.attachment import Attachment
+from perfev.live.engine import Engine
+from perfev.live.plan.groups import Purpose
+from perfev.live.plan.plan import Plan
+from perfev.live.sampling import synthesis, trace_info
+from perfev.live.sampling.description import Description
 from perfev.live.sampling.rings import Rings
-from perfev.live.sampling.synthesis import starting_state
-from perfev.live.session import Engine
+from perfev.live.sampling.switching import Switch
 from perfev.records.event import Loss, RecordedEvent
-from perfev.records.metadata import EventGroup, Metadata
-from perfev.records.trace_format import TraceFormat, parse_trace_format
-from perfev.targets import Path, Target
+from perfev.records.metadata import Metadata
+from perfev.targets import Path, Targets, Thread, is_cpu_wide
 
 if TYPE_CHECKING:
     from perfev.live.sampling.output import OutputFile
 
-_NEEDS_A_MAPPED_PAGE = SampleType.PHYS_ADDR | SampleType.DATA_PAGE_SIZE
-
 
 class Capture(Engine):
-    """Its caller holds ``lock``."""
+    """Its methods are called through :meth:`Engine.call`."""
 
-    events: tuple[RecordedEvent, ...]
+    description: Description
 
-    def __init__(self, target: Target, host: Host, max_bytes: int, *, overwrite: bool) -> None:
-        super().__init__("Sampler", Deployment(target, host, for_rings=True))
+    def __init__(self, target: Targets, host: Host, max_bytes: int, *, overwrite: bool) -> None:
+        super().__init__("Sampler", Attachment(target, host, for_rings=True))
         self.max_bytes, self.overwrite = max_bytes, overwrite
         self.rings = Rings(host, overwrite=overwrite)
         self.held: list[Any] = []
         """Buffers of records that have left the sink."""
-        self.final_snapshot: list[bytes] = []
+        self.preamble = b""
+        """The records that say how to read the others, with which every batch starts."""
+        self.n_starts = 0
         self.output: OutputFile | None = None
         self._sink: Sink | None = None
-        self._sideband: Unit | None = None
+        self._final_snapshot: list[bytes] = []
         self._status, self._loss = SinkStatus(), Loss()
         self._has_warned_of_max_bytes = False
 
-    def open(
-        self, groups: list[Group], track: str | Iterable[str] | None, ring_size: int | None, aux_size: int | None
-    ) -> None:
-        deployment = self.deployment
-        self._units = units = units_of(groups, deployment.target, sampling=True)
-        self.members = [member for unit in units for member in unit.members]
-        for member in self.members:
-            self._prepare(member)
-        first = self.members[0].attr
-        if bits := tracking_bits(track, [member.attr for member in self.members]):
-            self._sideband = dummy_unit("the sideband records", sideband_attr(bits, first))
-
+    def open(self, plan: Plan, ring_size: int | None, aux_size: int | None, output: Path | None) -> None:
+        attachment = self.attachment
+        first = plan.members[0].attr
         self._clockid = first.clockid if first.use_clockid else None
         self._clock = clock_reference(self._clockid)
-        self._sink = Sink(self.max_bytes)  # first, so that the drain thread inherits no event of ours
-        deployment.open([*units, self._sideband] if self._sideband else units)
-        self.rings.open(deployment.opened, ring_size, aux_size)
-        self._sampling = [each for each in deployment.opened if each.unit is not self._sideband]
-        self._tracking = [each for each in deployment.opened if each.unit is self._sideband]
-        self._sample_switches, self._sideband_switches = (
-            self.rings.switches(self._sampling),
-            self.rings.switches(self._tracking),
-        )
-        for placed in self.rings.placed:
-            if not placed.ring.overwrite:
-                self._sink.add(*placed)
-        self._describe_events()
+        # The sink comes first, so that a new drain thread inherits none of these events.
+        self._sink = Sink(self.max_bytes, for_file=output is not None)
+        attachment.open(plan)
+
+        sampling = attachment.of_purpose(Purpose.EVENTS)
+        tracking = attachment.of_purpose(Purpose.ADDRESS_SPACES, Purpose.SIDEBAND)
+        self._sampling_fds = [fd for each in sampling for fd in each.fds]
+        self._tracking_fds = [each.fds[0] for each in tracking]
+        self._precise_fds = [fd for fd in self._sampling_fds if fd.attr.precise_ip]
+        self.description = Description(sampling, tracking, attachment.host)
         self.is_loss_exact = all(ReadFormat.LOST in attr.read_format for attr in self.attrs)
-        self._buffered = [fd for each in self._sampling for fd in each.fds if fd.attr.precise_ip]
 
-    def write_to(self, path: Path) -> None:
-        from perfev.live.sampling.output import OutputFile
+        self.rings.open(sampling + tracking, ring_size, aux_size)
+        if len(attachment.tasks.named) == 1:
+            self.rings.traced_task = attachment.tasks.named[0].id
+        self._samples = Switch(sampling, self.rings)
+        self._sideband = Switch(attachment.of_purpose(Purpose.SIDEBAND), self.rings)
+        if output is not None:
+            from perfev.live.sampling.output import OutputFile
 
-        assert self._sink
-        self.output = OutputFile(path, self.events, self.metadata)
-        self.output.connect(self._sink)
+            self.output = OutputFile(output, self.events, self.metadata)
+            self.output.connect(self._sink)
+        self._update_preamble()
+        self.rings.drain_into(self._sink)
+
+        # The mappings of tasks are followed from now on, since their children inherit the events from now on.
+        for each in attachment.of_purpose(Purpose.ADDRESS_SPACES):
+            self.rings.connect(each)
+        if (tracking_attr := self.description.tracking_attr) and not is_cpu_wide(attachment.target):
+            self._sink.append(synthesis.describe_processes(tracking_attr, attachment, time=0))
+
+    @property
+    def events(self) -> tuple[RecordedEvent, ...]:
+        return self.description.events
+
+    @property
+    def attrs(self) -> tuple[Attr, ...]:
+        return tuple(fds[0].attr for _, fds in self.description.members)
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        return self.description.metadata(self._clock)
 
     def start(self) -> None:
         self.check_open()
@@ -95,28 +104,42 @@ class Capture(Engine):
         assert self._sink
         # The sideband goes first, so that no change falls between it and the description of the present.
         now = clock_reference(self._clockid) if self.has_started else None
-        self._sideband_switches.on.throw()
-        if self._sideband:
-            with_kernel = not all(member.attr.exclude_kernel for member in self.members)
-            tracking = self._sideband.members[0].attr
-            self._sink.append(
-                starting_state(self.deployment, tracking, with_kernel=with_kernel, time=now.sample_time if now else 0)
-            )
-        if self.has_started and self.deployment.launcher:
-            for fd in self.rings.aux_fds:
-                fd.enable()
+        self._sideband.on()
+        self._describe_the_present(now.sample_time if now else 0)
+
         self.is_running = self.has_started = True
-        self._empty_hardware_buffers()  # what an event that is always on took while stopped now goes nowhere
-        self._sample_switches.on.throw()
-        self.deployment.begin()
+        self.n_starts += 1
+        if self.rings.tracers:
+            self._sink.set_tracing(True)
+        launcher = self.attachment.launcher
+        if not (launcher and launcher.is_waiting):  # a command's exec enables its events
+            self._samples.enable_inherited(self.attachment.tasks.pids)
+        self._empty_hardware_buffers()  # what an inherited event has taken so far goes nowhere, as it has no ring yet
+        self._samples.on()
+        self.spawn()
         if self.output:
             self.output.is_worth_keeping = True
 
+    def spawn(self) -> None:
+        launcher = self.attachment.launcher
+        if not (launcher and launcher.is_waiting):
+            return
+        launcher.spawn()
+        assert launcher.process and self._sink
+        if not self.is_running:
+            self._samples.off()
+        if self.rings.tracers:
+            self.rings.traced_task = launcher.process.pid
+            self._sink.set_traced_task(launcher.process.pid)
+
     def stop(self) -> None:
+        self.check_not_forked()
         if self.is_running:
-            self._empty_hardware_buffers()
-            self._sample_switches.off.throw()
-            self._sideband_switches.off.throw()
+            assert self._sink
+            if self.rings.tracers:
+                self._sink.set_tracing(False)  # or the drain thread might enable a trace again
+            self._samples.off()
+            self._sideband.off()
             self.is_running = False
         self.flush()
 
@@ -125,6 +148,7 @@ class Capture(Engine):
             if self.is_running:
                 self._empty_hardware_buffers()
             self._status = self._sink.flush()
+            self._update_preamble()
 
     def collect(self, *, frees_room: bool) -> None:
         """Move all that has arrived to ``held``."""
@@ -134,8 +158,8 @@ class Capture(Engine):
 
     def snapshot(self) -> list[bytes]:
         if self.is_closed:
-            return self.final_snapshot
-        paused = self.rings.aux_fds if self.is_running else []
+            return self._final_snapshot
+        paused = self.rings.tracers if self.is_running else []
         for fd in paused:
             fd.disable()
         try:
@@ -145,20 +169,21 @@ class Capture(Engine):
                 fd.enable()
 
     def loss(self) -> Loss:
-        """The total as of the last flush. Without PERF_FORMAT_LOST, it is what LOST records have said."""
+        """The total as of the last flush."""
         if not self.is_closed:
-            status, exact = self._status, self.is_loss_exact
-            in_rings = [
-                sum(_lost(fd) for each in part for fd in each.fds) if exact else 0
-                for part in (self._sampling, self._tracking)
-            ]
-            samples = status.dropped_samples + (in_rings[0] if exact else status.announced_lost)
-            self._loss = Loss(samples, status.dropped_sideband + in_rings[1], status.dropped_aux_bytes, exact)
+            status = self._status
+            samples, sideband = status.dropped_samples, status.dropped_sideband
+            if self.is_loss_exact:
+                samples += sum(map(_lost, self._sampling_fds))
+                sideband += sum(map(_lost, self._tracking_fds))
+            else:  # without PERF_FORMAT_LOST, only the LOST records tell, and they do not say of what
+                samples += status.announced_lost
+            self._loss = Loss(samples, sideband, status.dropped_aux_bytes, self.is_loss_exact)
         return self._loss
 
     @property
     def signs_of_loss(self) -> int:
-        """Grows with each loss but the last, and is much cheaper to get than :meth:`loss`."""
+        """It grows with each loss but the last, and is much cheaper to get than :meth:`loss`."""
         return self._status.dropped + self._status.announced_lost
 
     def warn_of_max_bytes(self) -> None:
@@ -169,96 +194,76 @@ class Capture(Engine):
                 "Raise max_bytes, stream to a file with output=, or take batches() as they come"
             )
 
-    @cached_property
-    def metadata(self) -> Metadata:
-        from perfev.live.sampling.metadata import describe
+    def _describe_the_present(self, time: int) -> None:
+        tracking, attachment = self.description.tracking_attr, self.attachment
+        if tracking is None:
+            return
+        assert self._sink
+        with_kernel = not all(attr.exclude_kernel for attr in self.attrs)
+        self._sink.append(synthesis.describe_machine(tracking, attachment.host, with_kernel=with_kernel, time=time))
+        if is_cpu_wide(attachment.target):
+            self._sink.append(synthesis.describe_processes(tracking, attachment, time=time))
 
-        groups, first = [], 0
-        for unit in self._units:
-            size = sum(member in self._descriptors for member in unit.members)
-            groups += [EventGroup("{anon_group}", first, size)] if size > 1 else []
-            first += size
-        return dataclasses.replace(
-            describe(self.deployment.host),
-            event_names=tuple(event.name for event in self.events),
-            groups=tuple(groups),
-            clock=self._clock,
-            tracing_data=self._tracing_data,
-        )
+    def _update_preamble(self) -> None:
+        """Say how hardware timestamps relate to sample times, and say it again if the kernel stops trusting them."""
+        if not (self.rings.tracers or any(traits.may_be_buffered(attr) for attr in self.attrs)):
+            return
+        assert self._sink
+        conversion = self.rings.all[0]._time_conversion()
+        record = trace_info.time_conversion_record(conversion)
+        if not self.preamble:
+            self._is_tsc_trusted = bool(conversion.cap_user_time_zero)
+            self.preamble = record + self._trace_info(conversion)
+            self._sink.append(self.preamble)
+        elif self._is_tsc_trusted and not conversion.cap_user_time_zero:
+            self._is_tsc_trusted = False
+            self.preamble += record
+            self._sink.append(record)
 
-    @property
-    def attrs(self) -> tuple[Attr, ...]:
-        return tuple(fds[0].attr for fds in self._descriptors.values())
-
-    def _prepare(self, member: Member) -> None:
-        attr, pmu = member.attr, self.deployment.host.pmus.get(member.encoding.pmu) if member.encoding.pmu else None
-        if is_software(attr, Software.PAGE_FAULTS) and attr.sample_type & _NEEDS_A_MAPPED_PAGE:
-            warn(
-                f"{member.event.name} fires before the page is mapped, so phys_addr and data_page_size are unknown "
-                "for a first touch; minor-faults fires afterwards, and has them"
-            )
-        if pmu and pmu.has_aux:  # it is the AUX area that is overwritten, and its records need to say whose they are
-            member.attr = attr.replace(
-                write_backward=False, sample_type=attr.sample_type | SampleType.TID | SampleType.CPU
-            )
-
-    def _describe_events(self) -> None:
-        found: dict[Member, list[PerfFd]] = {member: [] for member in self.members}
-        for each in self._sampling:
-            for member, fd in zip(each.unit.members, each.fds, strict=True):
-                found[member].append(fd)
-        self._descriptors = {member: fds for member, fds in found.items() if fds}
-        formats = self._trace_formats()
-        events: list[RecordedEvent] = []
-        for member, fds in self._descriptors.items():
-            attr = fds[0].attr.replace(config1=0) if member.event.probe else fds[0].attr
-            if not events and self._sideband:  # the sideband records pass for the first event's
-                tracking = self._sideband.members[0].attr.to_dict()
-                attr = attr.replace(
-                    **{name: True for name, value in tracking.items() if value is True and "exclude" not in name}
+    def _trace_info(self, conversion: Any) -> bytes:
+        """perf decodes one kind of trace in a file, so this describes the first."""
+        target = self.attachment.target
+        for member, _ in self.description.members:
+            pmu = self.attachment.host.pmus.get(member.encoding.pmu or "")
+            if pmu and pmu.has_aux:
+                record = trace_info.info_record(
+                    pmu,
+                    conversion,
+                    member.event.filter,
+                    is_snapshot=self.overwrite,
+                    is_per_cpu=not isinstance(target, Thread),
+                    is_cpu_wide=is_cpu_wide(target),
                 )
-                fds = fds + [each.fds[0] for each in self._tracking]
-            events.append(RecordedEvent(member.event.name, attr, tuple(fd.id() for fd in fds), formats.get(member)))
-        self.events = tuple(events)
-
-    def _trace_formats(self) -> dict[Member, TraceFormat]:
-        self._tracing_data = None
-        members = [member for member in self.members if member.attr.type == EventType.TRACEPOINT]
-        if not members:
-            return {}
-        from perfev.perfdata import tracing_data
-
-        formats = {}
-        with contextlib.suppress(SystemCallError):  # an Attr can name a tracepoint by number with no tracefs at hand
-            tracefs = self.deployment.host._tracefs
-            unnamed = any(member.event.tracepoint is None for member in members)
-            by_id = {tracefs.id(*name): ":".join(name) for name in tracefs.all()} if unnamed else {}
-            for member in members:
-                if full_name := member.event.tracepoint or by_id.get(member.attr.config):
-                    system, _, name = full_name.partition(":")
-                    formats[member] = parse_trace_format(system, tracefs.format(system, name))
-            self._tracing_data = tracing_data.build(
-                formats.values(), tracefs.header("header_page"), tracefs.header("header_event")
-            )
-        return formats
+                if record is None:
+                    warn(f"perf cannot decode the trace of {pmu.name} from this recording; aux_chunks() has its bytes")
+                return record or b""
+        return b""
 
     def _empty_hardware_buffers(self) -> None:
         """Reading a precise event makes the kernel move its PEBS buffer to the ring."""
-        for fd in self._buffered:
+        for fd in self._precise_fds:
             with contextlib.suppress(NotCountedError):
                 fd.read()
 
     def _finish(self) -> None:
+        # Once nothing can write to the rings, the flush of stop() is the last that changes the sink.
+        for each in self.attachment.of_purpose(Purpose.ADDRESS_SPACES):
+            each.fds[0].set_output(None)
         self.stop()
         if not self.output:
             self.collect(frees_room=False)
-        self.final_snapshot = self.snapshot() if self.overwrite else []
+        if self.overwrite:
+            self._final_snapshot = self.snapshot()
         loss = self.loss()
         if self._sink and self.output and self.output.is_worth_keeping:
             self._sink.close()
-            self.output.finish(self._status, loss, has_aux=bool(self.rings.aux_fds))
-        self.deployment.check_probes()
+            self.output.finish(self._status, loss, has_aux=bool(self.rings.tracers))
         self.warn_of_max_bytes()
+        if self._status.aux_overflows:
+            warn(
+                f"an AUX area was full {self._status.aux_overflows:,} times, so the trace has gaps. "
+                "A larger aux_size gives the reader more time"
+            )
 
     def _release(self) -> None:
         if self._sink:
@@ -281,5 +286,7 @@ def _lost(fd: PerfFd) -> int:
     except NotCountedError:
         warn(f"{fd.name} is pinned and lost its counter, so it has stopped sampling")
         return 0
-    id_ = fd.id() if reading.members else None
-    return next((member for member in reading.members if member.id == id_), reading).lost or 0
+    if reading.members:
+        own_id = fd.id()
+        reading = next((member for member in reading.members if member.id == own_id), reading)
+    return reading.lost or 0

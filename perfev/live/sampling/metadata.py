@@ -5,6 +5,7 @@ import re
 import sys
 
 from perfev import __version__
+from perfev._util.text import decode
 from perfev.abi.enums import CpuMode
 from perfev.binary.build_id import build_id_in_notes
 from perfev.host import Host, files
@@ -33,15 +34,16 @@ def describe(host: Host) -> Metadata:
         memory_topology=memory_topology(host),
         build_ids=(BuildId("[kernel.kallsyms]", kernel_id, -1, CpuMode.KERNEL),) if kernel_id else (),
         pmu_types={name: pmu.type for name, pmu in host.pmus.items() if pmu.type is not None},
-        pmu_caps={name: pmu.caps for name, pmu in host.pmus.items() if pmu.caps},
-        pmu_cpus={pmu.name: pmu.cpus for pmu in host.core_pmus if pmu.cpus and len(host.core_pmus) > 1},
+        pmu_caps={name: caps for name, pmu in host.pmus.items() if (caps := pmu.caps)},
+        pmu_cpus={pmu.name: pmu.cpus for pmu in host.core_pmus if pmu.cpus and host._has_core_types},
     )
 
 
 def _first_cpu(host: Host) -> dict[str, str]:
+    """Only the start of cpuinfo is read, because the kernel takes time over each CPU."""
     try:
         with open(host.path("proc/cpuinfo"), "rb", buffering=0) as file:
-            return files.key_values(file.read(4096).decode(errors="replace"))
+            return files.key_values(decode(file.read(4096)))
     except OSError:
         return {}
 
@@ -57,9 +59,8 @@ def _topology(host: Host) -> Topology | None:
         return None
 
     def place(cpu: int) -> CpuPlace:
-        core, package, die = (
-            -1 if (n := host.topology_id(cpu, level)) is None else n for level in ("core", "package", "die")
-        )
+        ids = [host.topology_id(cpu, level) for level in ("core", "package", "die")]
+        core, package, die = (-1 if number is None else number for number in ids)  # an offline CPU has none
         return CpuPlace(core, package, die if dies else None)
 
     return Topology(packages, cores, dies, tuple(map(place, range(host.online_cpus[-1] + 1))))

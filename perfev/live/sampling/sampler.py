@@ -7,17 +7,15 @@ from perfev.abi.attr import Attr
 from perfev.abi.enums import SampleType
 from perfev.abi.event import EventLike
 from perfev.errors import EventError, StateError
-from perfev.events.resolve import resolve_all
 from perfev.events.traits import needs_no_counter
 from perfev.host import Host
 from perfev.kernel.sink import drain_tid
-from perfev.live.attach.attachment import check_target
-from perfev.live.plan.sampling import Flags, SamplingOptions, for_sampling
-from perfev.live.plan.sideband import DEFAULT_TRACK
+from perfev.live.plan.options import DEFAULT_TRACK, Flags, SamplingOptions
+from perfev.live.plan.plan import make_plan
 from perfev.live.sampling.batches import Batches, BatchSource
 from perfev.live.sampling.capture import Capture
 from perfev.live.session import Session
-from perfev.targets import THIS_PROCESS, Path, Target
+from perfev.targets import THIS_PROCESS, Path, Targets
 
 if TYPE_CHECKING:
     from perfev.records.recording import Recording
@@ -26,10 +24,13 @@ DEFAULT_MAX_BYTES = 1 << 30
 
 
 class Sampler(Session):
-    """Samples of events on a target. It opens stopped; a ``with`` block starts it, and stops and closes it.
+    """Samples of events on a target, which go to :attr:`recording`, to :meth:`batches` or to a file.
 
-    An event's own settings beat the keywords. Samples go to :attr:`recording`, to :meth:`batches` or to ``output``.
+    It opens stopped. A ``with`` block starts it, and the end of the outermost one stops and closes it. Where an event
+    has settings of its own, they beat the keywords.
 
+    :param events: each a string in perf's syntax, an :class:`Event`, a :class:`Group` or an :class:`Attr`.
+    :param target: as for :class:`Counters`.
     :param period: one sample for that many events.
     :param frequency: that many samples a second. With neither: every fault, switch, tracepoint, probe and
         breakpoint; a period of 100,003 for precise events; 4,000 a second for the rest.
@@ -46,6 +47,13 @@ class Sampler(Session):
     :param registers: the names of those that regs_user and regs_intr hold; the default is all general ones.
     :param stack_size: how many bytes stack_user holds; the default is 8,192.
     :param aux_size: bytes of AUX area for each CPU, for a PMU that has one; the default is 4 MiB.
+    :param host: where the PMUs are described; by default this machine.
+
+    Example::
+
+        with perfev.Sampler("minor-faults", fields=["ip", "addr"]) as sampler:
+            work()
+        addresses = sampler.recording.samples["addr"]
     """
 
     _engine: Capture
@@ -53,7 +61,7 @@ class Sampler(Session):
     def __init__(
         self,
         *events: EventLike,
-        target: Target = THIS_PROCESS,
+        target: Targets = THIS_PROCESS,
         period: int | None = None,
         frequency: int | None = None,
         fields: Flags | None = None,
@@ -69,11 +77,10 @@ class Sampler(Session):
         stack_size: int | None = None,
         aux_size: int | None = None,
     ) -> None:
-        check_target(target)
-        given = {name: size for name, size in [("ring_size", ring_size), ("aux_size", aux_size)] if size is not None}
-        for name, size in (given | {"max_bytes": max_bytes}).items():
-            if not (hasattr(size, "__index__") and 0 < size < 1 << 63):
-                raise EventError(f"{name} is a number of bytes from 1 up, not {size!r}")
+        _check_size("max_bytes", max_bytes)
+        for name, size in ("ring_size", ring_size), ("aux_size", aux_size):
+            if size is not None:
+                _check_size(name, size)
         if overwrite and output is not None:
             raise EventError(
                 "overwrite=True drains nothing to write to output=; use perfev.save(sampler.snapshot(), path)"
@@ -88,15 +95,14 @@ class Sampler(Session):
             registers=registers,
             stack_size=stack_size,
             overwrite=overwrite,
+            track=track,
         )
-        groups = for_sampling(resolve_all(events, host), options, host)
+        plan = make_plan(events, options, target, host)
         self._batches: BatchSource | None = None
-        self._recording: Recording | None = None
+        self._final_recording: Recording | None = None
         capture = Capture(target, host, max_bytes, overwrite=overwrite)
-        with self._opening(capture, groups):
-            capture.open(groups, track, ring_size, aux_size)
-            if output is not None:
-                capture.write_to(output)
+        with self._opening(capture, plan):
+            capture.open(plan, ring_size, aux_size, output)
 
     @property
     def attrs(self) -> tuple[Attr, ...]:
@@ -105,94 +111,116 @@ class Sampler(Session):
 
     @property
     def drain_tid(self) -> int | None:
-        """See :func:`perfev.drain_tid`."""
+        """The value of :func:`perfev.drain_tid` while this is open."""
         return None if self.closed else drain_tid()
 
     @property
     def lost(self) -> int:
         """The samples lost so far, wherever the others go."""
-        with self._engine.lock:
-            self._engine.flush()
-            return self._engine.loss().samples
+        capture = self._engine
+
+        def count() -> int:
+            capture.flush()
+            return capture.loss().samples
+
+        # A signal handler that has interrupted another call gets the number as of that call's last flush.
+        return capture.loss().samples if capture.is_interrupted else capture.call(count)
 
     @property
     def recording(self) -> "Recording":
         """All that has arrived so far, or with ``overwrite`` a :meth:`snapshot`."""
-        from perfev.records.recording import decode_recording, joined
-
         capture = self._engine
         if capture.output or self._batches:
             place = "its output file, which perfev.load() reads" if capture.output else "batches()"
             raise StateError(f"this Sampler has no recording: its samples go to {place}")
-        with capture.lock:
-            if capture.is_forked:
-                raise capture.closed_error()
-            recording = self._recording
-            if recording is None:
-                newest = capture.snapshot() if capture.overwrite else []
-                capture.collect(frees_room=False)
-                capture.held = [joined(capture.held)]
-                recording = decode_recording([*capture.held, *newest], capture.events, capture.metadata, capture.loss())
-                self._recording = recording if capture.is_closed else None
+        recording = capture.call(self._decode)
         capture.warn_of_max_bytes()
         return recording
 
     def start(self) -> None:
         """Start or resume sampling. The first call spawns a Command."""
-        with self._engine.lock:
-            self._engine.start()
+        self._engine.call_soon(self._engine.start)
 
     def stop(self) -> None:
         """Pause sampling, and drain the hardware's buffers and the rings. Once closed, it does nothing."""
-        with self._engine.lock:
-            if self._engine.is_forked:
-                raise self._engine.closed_error()
-            self._engine.stop()
+        self._engine.call_soon(self._engine.stop)
 
     def flush(self) -> None:
         """Drain the hardware's buffers and the rings now, so that everything sampled so far has arrived."""
-        with self._engine.lock:
-            self._engine.check_open()
-            self._engine.flush()
+        self._engine.check_open()
+        self._engine.call_soon(self._engine.flush)
 
     def snapshot(self) -> "Recording":
-        """With ``overwrite``: the newest whole samples of each ring, and all the sideband. Sampling goes on."""
+        """With ``overwrite``, the newest whole samples of each ring and all the sideband. Sampling goes on."""
         if not self._engine.overwrite:
             raise StateError("snapshot() needs Sampler(overwrite=True); without it, use recording")
         return self.recording
 
     def batches(self, timeout: float | None = None) -> Batches:
-        """Give and then forget a Recording of what has arrived, until the target ends or ``stop()``.
+        """Give and then forget a Recording of what has arrived, again and again until the target ends or ``stop()``.
 
-        It works with ``for`` and ``async for``, and starts sampling if that was never done. If nothing arrives
-        for ``timeout`` seconds, the batch is empty. Each batch is in time order.
+        It starts sampling if that was never done. Each batch is in time order.
+
+        :param timeout: the seconds after which, if nothing has arrived, an empty batch is given.
+
+        Example::
+
+            for batch in sampler.batches():  # or: async for
+                print(len(batch.samples), batch.lost)
         """
         capture = self._engine
         if capture.output or capture.overwrite:
             raise StateError(f"batches() cannot go with {'output=' if capture.output else 'overwrite=True'}")
         if timeout is not None and not timeout >= 0:
             raise EventError(f"timeout is a number of seconds from 0 up, not {timeout}")
-        with capture.lock:
-            self._batches = self._batches or BatchSource(capture)
-        return Batches(self._batches, timeout, self.start)
+        return Batches(capture.call(self._batch_source), timeout, self.start)
 
     def set_period(self, period: int, name: str | None = None) -> None:
-        """Change the period, or the frequency where that was set, of one hardware event or of all.
+        """Change how often hardware events sample.
 
         It is for ``Thread``, ``Cpus`` and ``Cgroup``, and for samples that have the period field.
+
+        :param period: the new period, or the new frequency for an event that has a frequency.
+        :param name: the one event to change; by default all.
         """
-        with self._engine.lock:
-            fds = [fd for each in ([name] if name else self._names) for fd in self.fds(each) if fd.attr.sample_period]
-            in_software = {member.event.name for member in self._engine.members if needs_no_counter(member.encoding)}
-            for fd in fds:
-                if fd.attr.inherit:
-                    raise EventError(
-                        "threads that inherited an event would keep its period; use Thread, Cpus or Cgroup"
-                    )
-                if SampleType.PERIOD not in fd.attr.sample_type or fd.name in in_software:
-                    raise EventError(
-                        f"the samples of {fd.name} would not show the new period: only those of a hardware event with "
-                        "the period field do. Open another Sampler, or use PerfFd.set_period()"
-                    )
-            for fd in fds:
-                fd.set_period(period)
+        self._engine.call_soon(lambda: self._set_period(period, [name] if name else self._names))
+
+    def _set_period(self, period: int, names: list[str]) -> None:
+        fds = [fd for name in names for fd in self.fds(name) if fd.attr.sample_period]
+        members = self._engine.description.members
+        in_software = {member.event.name for member, _ in members if needs_no_counter(member.encoding)}
+        for fd in fds:
+            if fd.attr.inherit:
+                raise EventError("threads that inherited an event would keep its period; use Thread, Cpus or Cgroup")
+            if SampleType.PERIOD not in fd.attr.sample_type or fd.name in in_software:
+                raise EventError(
+                    f"the samples of {fd.name} would not show the new period: only those of a hardware event with "
+                    "the period field do. Open another Sampler, or use PerfFd.set_period()"
+                )
+        for fd in fds:
+            fd.set_period(period)
+
+    def _batch_source(self) -> BatchSource:
+        if self._batches is None:
+            self._batches = BatchSource(self._engine)
+        return self._batches
+
+    def _decode(self) -> "Recording":
+        from perfev.records.recording import decode_recording, joined
+
+        capture = self._engine
+        capture.check_not_forked()
+        if self._final_recording is not None:
+            return self._final_recording
+        newest = capture.snapshot() if capture.overwrite else []
+        capture.collect(frees_room=False)
+        capture.held = [joined(capture.held)]
+        recording = decode_recording([*capture.held, *newest], capture.events, capture.metadata, capture.loss())
+        if capture.is_closed:
+            self._final_recording = recording
+        return recording
+
+
+def _check_size(name: str, size: int) -> None:
+    if not (hasattr(size, "__index__") and 0 < size < 1 << 63):
+        raise EventError(f"{name} is a number of bytes from 1 up, not {size!r}")

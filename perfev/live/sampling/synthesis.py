@@ -10,53 +10,66 @@ from perfev.abi.attr import Attr
 from perfev.abi.enums import CpuMode, RecordType
 from perfev.binary.build_id import build_id_of
 from perfev.host import Host, files, tasks
-from perfev.live.attach.attachment import Deployment
+from perfev.live.attach.attachment import Attachment
 from perfev.records.kinds import MISC_BIT_13, MISC_BIT_14
 from perfev.records.sideband import SidebandCodec
-from perfev.targets import Cpus, Thread
+from perfev.targets import Cpus
 
 _PROTECTION = {"r": mmap.PROT_READ, "w": mmap.PROT_WRITE, "x": mmap.PROT_EXEC}
 _MAX_BUILD_ID = 20
 _MAX_PATH = 4096
 
 
-def starting_state(deployment: Deployment, tracking: Attr, *, with_kernel: bool, time: int) -> bytes:
-    """``tracking`` is the sideband attr, which says what is wanted."""
+def describe_machine(tracking: Attr, host: Host, *, with_kernel: bool, time: int) -> bytes:
+    """The kernel's mappings and the cgroups, as far as the sideband bits of ``tracking`` ask for them."""
     codec = SidebandCodec(tracking, sys.byteorder)
-    records = list(_kernel_mappings(codec, time)) if tracking.mmap and with_kernel else []
-    build_ids: dict[tuple[int, int, int], bytes | None] = {}
-    for pid, tids in _tasks(deployment) if tracking.comm or tracking.mmap2 else ():
-        for tid in tids if tracking.comm else ():
-            if (name := tasks.comm(pid, tid)) is not None:
-                records.append(codec.build(RecordType.COMM, "ii", pid, tid, text=name, pid=pid, tid=tid, time=time))
-        for mapping in tasks.mappings(pid) if tracking.mmap2 else ():
-            if tracking.mmap if "x" in mapping.permissions else tracking.mmap_data:
-                records.append(_mapping(codec, pid, mapping, build_ids, time))
+    records: list[bytes] = []
+    if tracking.mmap and with_kernel:
+        records += _kernel_mappings(codec, time)
     if tracking.cgroup:
-        records += _cgroups(codec, deployment.host, time)
+        records += _cgroups(codec, host, time)
     return b"".join(records)
 
 
-def _tasks(deployment: Deployment) -> Iterator[tuple[int, list[int]]]:
-    """Each process of the target, with its threads."""
-    if isinstance(deployment.target, Cpus):
-        pids = tasks.process_ids()
-    elif deployment.cgroup_folder:
-        members = (
-            files.read_text(f"{folder}/cgroup.procs") or "" for folder, _, _ in os.walk(deployment.cgroup_folder)
-        )
-        pids = sorted({int(pid) for text in members for pid in text.split()} - {0})
-    elif deployment.launcher:
-        pids = (
-            [deployment.launcher.process.pid] if deployment.launcher.is_running and deployment.launcher.process else []
-        )
-    else:
-        pids = [int(tasks.status(deployment.task or 0).get("Tgid", 0))]
-    for pid in filter(None, pids):
-        yield (
-            pid,
-            sorted({pid, deployment.task or pid} if isinstance(deployment.target, Thread) else tasks.thread_ids(pid)),
-        )
+def describe_processes(tracking: Attr, attachment: Attachment, *, time: int) -> bytes:
+    """The names and the mappings of the target's processes, as far as ``tracking`` asks for them."""
+    if not (tracking.comm or tracking.mmap2):
+        return b""
+    codec = SidebandCodec(tracking, sys.byteorder)
+    records: list[bytes] = []
+    build_ids: dict[tuple[int, int, int], bytes | None] = {}
+    for pid in _processes(attachment):
+        if tracking.comm:
+            records += _names(codec, pid, time)
+        for mapping in tasks.mappings(pid) if tracking.mmap2 else ():
+            is_wanted = tracking.mmap if "x" in mapping.permissions else tracking.mmap_data
+            if is_wanted:
+                records.append(_mapping(codec, pid, mapping, build_ids, time))
+    return b"".join(records)
+
+
+def _processes(attachment: Attachment) -> list[int]:
+    if isinstance(attachment.target, Cpus):
+        return tasks.process_ids()
+    if attachment.cgroup_folder is None:
+        return attachment.tasks.pids
+    pids: set[int] = set()
+    for folder, _, _ in os.walk(attachment.cgroup_folder):
+        pids.update(map(int, (files.read_text(f"{folder}/cgroup.procs") or "").split()))
+    return sorted(pids - {0})  # a process of another pid namespace is listed as 0
+
+
+def _names(codec: SidebandCodec, pid: int, time: int) -> Iterator[bytes]:
+    for tid in sorted(tasks.thread_ids(pid)):
+        if (name := tasks.comm(tid)) is not None:
+            yield codec.build(RecordType.COMM, "ii", pid, tid, text=name, pid=pid, tid=tid, time=time)
+
+
+def _build_id(pid: int, mapping: tasks.Mapping) -> bytes | None:
+    """map_files leads to the very file that is mapped, but only root may follow it."""
+    folder = tasks.folder(pid)
+    by_mapping = build_id_of(f"{folder}/map_files/{mapping.start:x}-{mapping.end:x}")
+    return by_mapping or build_id_of(f"{folder}/root{mapping.path}", mapping.inode)
 
 
 def _mapping(
@@ -68,10 +81,9 @@ def _mapping(
 ) -> bytes:
     is_code, file = "x" in mapping.permissions, (mapping.major, mapping.minor, mapping.inode)
     if is_code and mapping.inode and file not in build_ids:
-        build_ids[file] = build_id_of(f"/proc/{pid}/map_files/{mapping.start:x}-{mapping.end:x}") or build_id_of(
-            f"/proc/{pid}/root{mapping.path}", mapping.inode
-        )
+        build_ids[file] = _build_id(pid, mapping)
     misc: int = CpuMode.USER if is_code else CpuMode.USER | MISC_BIT_13
+    # The record names its file either by device and inode, or in the same place by its build id.
     code = "IIQQ"
     identity: tuple[object, ...] = (*file, 0)
     if (build_id := build_ids.get(file)) and len(build_id) <= _MAX_BUILD_ID:
@@ -105,7 +117,7 @@ def _kernel_mappings(codec: SidebandCodec, time: int) -> Iterator[bytes]:
     symbol, address = _kernel_text()
     if not address:
         return
-    # Finding the end of the code would take reading all of kallsyms; perf works it out from the symbols.
+    # Finding the end of the code would take reading all of kallsyms, and perf works it out from the symbols anyway.
     yield record(address, 2**64 - 1 - address, address, f"[kernel.kallsyms]{symbol}")
     for line in (files.read_text("/proc/modules") or "").split("\n"):
         if len(words := line.split()) >= 6 and (start := int(words[5], 16)):

@@ -1,0 +1,140 @@
+"""One event's count."""
+
+import enum
+import functools
+import numbers
+from dataclasses import astuple, dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from perfev._native import OBJECTS
+from perfev._util.text import printable
+from perfev.errors import NotCountedError
+
+if TYPE_CHECKING:
+
+    class _CountBase:
+        @property
+        def value(self) -> int | float: ...
+
+else:
+    _CountBase = OBJECTS["CountBase"]  # it has the fields and ``value``, so that C can make a Count quickly
+
+
+class Scope(str, enum.Enum):
+    """What a count is of."""
+
+    TASK = "task"
+    CPU = "cpu"
+    CGROUP = "cgroup"
+    SHARED = "shared"
+    """A package, a core or a device, whatever ran on it."""
+
+    def __str__(self) -> str:
+        return self.value
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec)
+
+
+@functools.total_ordering
+@dataclass(repr=False, eq=False)
+class Count(_CountBase):
+    """One event's count, from :meth:`Counters.read`. Compared with a number, or as a condition, it is its ``value``.
+
+    Example::
+
+        count = counters.read()["cycles"]
+        print(count.value, count.coverage)
+    """
+
+    __slots__ = ()
+
+    name: str
+    raw: int
+    """What the kernel counted, before any scaling."""
+    enabled: int
+    """The nanoseconds for which it was meant to count, summed over threads or CPUs."""
+    running: int
+    """The part of ``enabled`` in which it had a counter."""
+    unit: str
+    user_only: bool
+    """Kernel mode is left out, by a modifier or because this user may not measure it."""
+    scope: Scope
+    _value: int | float | None
+
+    @property
+    def counted(self) -> bool:
+        """Whether it has a ``value``."""
+        return self._value is not None
+
+    @property
+    def coverage(self) -> float:
+        """The share of the time in which it was really counting."""
+        return min(self.running / self.enabled, 1.0) if self.enabled else 1.0
+
+    def __int__(self) -> int:
+        return round(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __eq__(self, other: Any) -> Any:
+        if isinstance(other, Count):
+            return astuple(self) == astuple(other)
+        return self.value == other if _is_number(other) else NotImplemented
+
+    def __lt__(self, other: Any) -> Any:
+        return self.value < other if _is_number(other) else NotImplemented
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Count, (
+            self.name,
+            self.raw,
+            self.enabled,
+            self.running,
+            self.unit,
+            self.user_only,
+            self.scope,
+            self._value,
+        )
+
+    def __repr__(self) -> str:
+        text = f"{self._value_text()} {self.unit}".rstrip()
+        if notes := self._notes():
+            text += f" ({notes})"
+        return printable(f"<Count {self.name}: {text}>")
+
+    def _raise_not_counted(self) -> NoReturn:
+        raise NotCountedError(
+            f"{self.name} was enabled but never got a counter: others had them all, its group needs more than "
+            "are free (the NMI watchdog takes one), it is pinned and lost one somewhere, or the task never ran "
+            "on a CPU that has its PMU"
+        )
+
+    def _value_text(self) -> str:
+        if self._value is None:
+            return "not counted"
+        if self.unit not in ("", "ns") and isinstance(self._value, float):
+            return f"{self._value:,.2f}"
+        return f"{self._value:,.0f}"
+
+    @property
+    def _is_scaled(self) -> bool:
+        return self.counted and round(self.coverage, 3) < 1 and self._value != self.raw
+
+    def _notes(self) -> str:
+        notes = []
+        if self.user_only:
+            notes.append("user only")
+        if self._is_scaled:
+            notes.append(f"counted {self.coverage:.1%} of the time")
+        if self.scope == Scope.SHARED:
+            notes.append("shared")
+        return ", ".join(notes)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real)

@@ -1,0 +1,21 @@
+"""The keywords of Sampler that end up in attrs."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+Flags: TypeAlias = int | str | Iterable[int | str]
+Names: TypeAlias = str | Iterable[str]
+
+DEFAULT_TRACK = ("mmap", "comm", "task")
+
+
+class SamplingOptions(NamedTuple):
+    period: int | None = None
+    frequency: int | None = None
+    fields: Flags | None = None
+    branches: Flags | None = None
+    clock: int | str | None = None
+    registers: Names | None = None
+    stack_size: int | None = None
+    overwrite: bool = False
+    track: Names | None = None

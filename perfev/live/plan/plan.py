@@ -1,0 +1,59 @@
+"""The one function that decides what Counters and Sampler open, and what pebs.check judges."""
+
+import dataclasses
+import errno
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from perfev.abi.event import Event, EventLike, Group
+from perfev.errors import TargetError
+from perfev.events.resolve import resolve_all
+from perfev.host import Host
+from perfev.live.plan import counting, rules, top_down
+from perfev.live.plan.groups import Member, PlannedGroup, Purpose, split_by_pmu
+from perfev.live.plan.options import SamplingOptions
+from perfev.targets import Targets, check_targets
+
+
+class Plan(NamedTuple):
+    events: tuple[Event, ...]
+    """The user's events, in the order in which they were given."""
+    groups: tuple[PlannedGroup, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def members(self) -> list[Member]:
+        return [member for group in self.groups if group.purpose is Purpose.EVENTS for member in group.members]
+
+
+def make_plan(events: Iterable[EventLike], options: SamplingOptions | None, target: Targets, host: Host) -> Plan:
+    """The groups to open for sampling with those options, or with None for counting.
+
+    Where the kernel refuses one of them, fallbacks.py has the next group to try.
+    """
+    check_targets(target)
+    asked = [Group(tuple(map(_on_online_pmus, group.events))) for group in resolve_all(events, host)]
+    user_events = tuple(event for group in asked for event in group.events)
+    for event in user_events:
+        rules.check(event, target, is_sampling=options is not None)
+    rules.check_together(user_events)
+    groups = [planned for group in asked for planned in split_by_pmu(group)]
+    groups = top_down.with_slots_leaders(groups, host)
+
+    if options is None:
+        groups = counting.for_counting(groups, target, host)
+    else:
+        from perfev.live.plan import sampling, sideband  # counting alone starts faster without them
+
+        groups = sampling.for_sampling(groups, options, target, host)
+        rules.check_fields(groups)
+        groups += sideband.groups_for(groups, options, target)
+    return Plan(user_events, tuple(groups), tuple(rules.warnings_about(groups, is_sampling=options is not None)))
+
+
+def _on_online_pmus(event: Event) -> Event:
+    """A core type whose CPUs are all offline keeps its PMU in sysfs, and the kernel answers an open with ENOMEM."""
+    online = tuple(encoding for encoding in event.encodings if encoding.shared or encoding.cpus != ())
+    if not online:
+        raise TargetError(errno.ENODEV, f"cannot open {event.name}: every CPU of {event.encodings[0].pmu} is offline")
+    return dataclasses.replace(event, encodings=online)
