@@ -77,7 +77,8 @@ def _stage(guest: Guest, root: Path, copy: Path, modules: list[str]) -> None:
         "/checkout",
         copy / "perfev",
         copy / "tests/support",
-        copy / "tests/vm/simpmu",
+        copy / "tests/vm",
     )
-    run(*images.python(), "-B", "tests/vm/precompile.py", root / "usr/lib/python3/dist-packages", *modules, cwd=copy)
+    rewritten = [*modules, *(path.relative_to(copy) for path in copy.glob("tests/**/conftest.py"))]
+    run(*images.python(), "-B", "tests/vm/precompile.py", root / "usr/lib/python3/dist-packages", *rewritten, cwd=copy)
     run("chmod", "-R", "a+rX", copy)  # some tests drop their privileges

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from vm.simpmu import cpu
-from vm.x86.common import perf
+from vm.x86.common import bare_sampler, perf
 
 import perfev
 from perfev import Cpus, Process, Sampler, Thread
@@ -52,7 +52,7 @@ def test_every_branch_arrives(target):
 
 
 def test_a_small_area_wraps():
-    with Sampler(EVENT, target=Thread(), aux_size=SMALL) as sampler:
+    with bare_sampler(EVENT, target=Thread(), aux_size=SMALL) as sampler:
         for done in range(20):
             cpu.execute(jumps(500 * done, 500))
             sampler.flush()
@@ -61,7 +61,7 @@ def test_a_small_area_wraps():
 
 @each_target
 def test_nothing_is_traced_while_stopped(target):
-    with Sampler(EVENT, target=target) as sampler:
+    with bare_sampler(EVENT, target=target) as sampler:
         cpu.execute(jumps(0, 10))
         sampler.stop()
         cpu.execute(jumps(1000, 10))
@@ -74,7 +74,7 @@ def test_nothing_is_traced_while_stopped(target):
 @each_target
 def test_tracing_goes_on_after_an_overflow(target):
     too_many, later = jumps(0, 4 * SMALL // RECORD_SIZE), jumps(100_000, 100)
-    with Sampler(EVENT, target=target, aux_size=SMALL) as sampler:
+    with bare_sampler(EVENT, target=target, aux_size=SMALL) as sampler:
         os.sched_setaffinity(perfev.drain_tid(), {0})  # where it cannot run while the branches are made
         cpu.execute(too_many)
         time.sleep(0.5)
@@ -107,7 +107,7 @@ def test_the_threads_of_a_process_share_one_area_on_each_cpu():
 
 
 def test_the_flight_recorder_has_the_trace():
-    with Sampler(EVENT, target=Thread(), aux_size=SMALL, overwrite=True) as sampler:
+    with bare_sampler(EVENT, target=Thread(), aux_size=SMALL, overwrite=True) as sampler:
         cpu.execute(jumps(0, 100))
         sampler.stop()
         data = b"".join(piece.data for piece in sampler.snapshot().records(perfev.records.AuxTrace))

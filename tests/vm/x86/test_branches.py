@@ -2,7 +2,7 @@
 
 import pytest
 from vm.simpmu import cpu
-from vm.x86.common import CORE_TYPES, record
+from vm.x86.common import CORE_TYPES, bare_sampler, record
 
 import perfev
 from perfev import Thread, lbr
@@ -31,7 +31,7 @@ def rows(table, *columns):
 
 
 def test_a_full_lbr():
-    with perfev.Sampler("cycles:pp", period=PERIOD, branches="any") as sampler:
+    with bare_sampler("cycles:pp", period=PERIOD, branches="any") as sampler:
         cpu.retire(10 * PERIOD)
     assert sampler.recording.samples["branch_stack"].lengths.tolist() == [cpu.LBR_DEPTH] * 10
 
@@ -88,7 +88,7 @@ def test_a_call_stack_has_the_calls_that_have_not_returned(program, event):
 
 
 def test_a_call_stack_survives_a_context_switch(program):
-    with perfev.Sampler("cycles:u", period=PERIOD, branches="call_stack,u", target=Thread()) as sampler:
+    with bare_sampler("cycles:u", period=PERIOD, branches="call_stack,u", target=Thread()) as sampler:
         cpu.execute(program.calls())
         in_child(cpu.execute, program.returns())
         cpu.execute(sample_at(program.loop_start))

@@ -66,6 +66,7 @@ def test_a_process_includes_later_threads_and_children():
 
 
 def test_a_command_is_counted():
+    # What cpu.retire(777) does, without the seconds that importing NumPy takes here.
     retire = "import fcntl, struct; fcntl.ioctl(open('/proc/simpmu'), 0x4000, struct.pack('7Q', 777, *[0] * 6))"
     with Counters("instructions", target=perfev.Command([sys.executable, "-ISc", retire])) as counters:
         cpu.retire(5000)

@@ -63,7 +63,7 @@ def test_a_bpf_program_cannot_read_another_package():
 
 
 def test_energy_cannot_be_sampled():
-    with pytest.raises(perfev.Error, match="sampl"):
+    with pytest.raises(perfev.Error, match="can only count"):
         perfev.Sampler(ENERGY)
 
 

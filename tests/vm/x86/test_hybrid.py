@@ -3,9 +3,10 @@
 import pytest
 from vm.inside import sysctl
 from vm.simpmu import cpu
+from vm.x86.common import bare_sampler
 
 import perfev
-from perfev import Counters, Cpus, Process, Sampler, Thread
+from perfev import Counters, Cpus, Process, Thread
 
 from support.system import in_child, pinned
 
@@ -62,7 +63,7 @@ def test_an_event_that_never_met_its_type_is_not_a_zero():
 @each_target
 @pytest.mark.parametrize("event", ["instructions:u", "instructions:upp", "instructions:uP"])
 def test_samples_come_from_both_types_under_one_name(event, target):
-    with Sampler(event, period=250, target=target) as sampler:
+    with bare_sampler(event, period=250, target=target) as sampler:
         retire_on_both()
     samples = sampler.recording.samples
     assert samples["cpu"].tolist() == [BIG] * 12 + [SMALL] * 2
@@ -71,7 +72,7 @@ def test_samples_come_from_both_types_under_one_name(event, target):
 
 @pytest.mark.filterwarnings("ignore::perfev.PerfevWarning")
 def test_sampling_a_generic_event_that_one_type_lacks():
-    with Sampler("L1-dcache-load-misses", period=250) as sampler:
+    with bare_sampler("L1-dcache-load-misses", period=250) as sampler:
         retire_on_both()
     assert sampler.recording.samples["cpu"].tolist() == [BIG] * 12
 

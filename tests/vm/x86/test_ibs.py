@@ -6,7 +6,7 @@ import pytest
 from vm.inside import sysctl
 from vm.simpmu import cpu
 from vm.simpmu.cpu import Source
-from vm.x86.common import Page, record
+from vm.x86.common import Page, bare_sampler, record
 
 import perfev
 from perfev import Cpus, Process, Sampler, Thread, mem, pebs
@@ -85,7 +85,7 @@ def test_there_is_no_large_pebs():
 
 @pytest.mark.parametrize("event", ["instructions:P", "cycles:uP"])
 def test_an_event_that_cannot_be_precise_gets_the_rate_of_an_ordinary_one(event):
-    with Sampler(event, target=Thread()) as sampler:
+    with bare_sampler(event, target=Thread()) as sampler:
         (attr,) = sampler.attrs
     assert (attr.precise_ip, attr.freq, attr.sample_period) == (0, True, 4000)
 
@@ -94,6 +94,6 @@ def test_an_event_that_cannot_be_precise_gets_the_rate_of_an_ordinary_one(event)
 def test_that_rate_keeps_to_the_maximum():
     # The kernel lets the maximum be changed only while it may also lower it by itself.
     with sysctl("kernel.perf_cpu_time_max_percent", 25), sysctl("kernel.perf_event_max_sample_rate", 1000):
-        with Sampler("instructions:P", target=Thread()) as sampler:
+        with bare_sampler("instructions:P", target=Thread()) as sampler:
             (attr,) = sampler.attrs
     assert (attr.precise_ip, attr.freq, attr.sample_period) == (0, True, 1000)

@@ -6,7 +6,7 @@ from vm.simpmu import cpu
 from vm.x86.common import BIG_CORE, bare_sampler, complaints, record
 
 import perfev
-from perfev import Cpus, Process, Sampler, Thread, mem, pebs
+from perfev import Cpus, Process, Thread, mem, pebs
 
 from support import bpf
 
@@ -120,7 +120,7 @@ def test_a_full_buffer_interrupts_and_nothing_is_lost():
 @pytest.mark.parametrize("target", [Thread(), Process(), Cpus([0])], ids=["Thread", "Process", "Cpus"])
 def test_flush_empties_the_buffer(target):
     # A context switch would empty the buffer too, and hide a flush that does nothing.
-    with sysctl("simpmu.scheduler_callback", 0), Sampler(EVENT, period=PERIOD, target=target) as sampler:
+    with sysctl("simpmu.scheduler_callback", 0), bare_sampler(EVENT, period=PERIOD, target=target) as sampler:
         for done in range(1, 4):
             cpu.retire(10 * PERIOD)
             assert cpu.last_record_was_buffered()
@@ -129,7 +129,7 @@ def test_flush_empties_the_buffer(target):
 
 
 def test_set_period_on_a_buffered_event():
-    with Sampler(EVENT, period=1000, target=Thread()) as sampler:
+    with bare_sampler(EVENT, period=1000, target=Thread()) as sampler:
         cpu.retire(5000)
         sampler.set_period(200)
         cpu.retire(1400)
@@ -137,7 +137,7 @@ def test_set_period_on_a_buffered_event():
 
 
 def test_a_bpf_filter_is_not_bypassed_in_silence():
-    with bpf.returning(bpf.PERF_EVENT, 0) as drop_all, Sampler(EVENT, period=PERIOD, target=Thread()) as sampler:
+    with bpf.returning(bpf.PERF_EVENT, 0) as drop_all, bare_sampler(EVENT, period=PERIOD, target=Thread()) as sampler:
         with complaints() as said:
             sampler.attach_bpf(EVENT, drop_all)
         cpu.retire(10 * PERIOD)

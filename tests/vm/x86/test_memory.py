@@ -6,7 +6,7 @@ import pytest
 from vm.inside import GUEST
 from vm.simpmu import cpu
 from vm.simpmu.cpu import Source
-from vm.x86.common import CORE_TYPES, Page, record
+from vm.x86.common import CORE_TYPES, Page, bare_sampler, record
 
 import perfev
 from perfev import mem
@@ -65,7 +65,7 @@ def test_stores(page):
 
 
 def test_loads_and_stores_together(page):
-    with perfev.Sampler(mem.loads(), mem.stores(), period=PERIOD) as sampler:
+    with bare_sampler(mem.loads(), mem.stores(), period=PERIOD) as sampler:
         cpu.execute(accesses(page))
     samples = sampler.recording.samples
     assert samples["addr"].tolist() == [step.addr for step in accesses(page)]
@@ -73,7 +73,7 @@ def test_loads_and_stores_together(page):
 
 
 def test_physical_addresses_of_buffered_loads(page):
-    with perfev.Sampler(mem.loads(30), period=PERIOD, fields="ip,tid,time,phys_addr") as sampler:
+    with bare_sampler(mem.loads(30), period=PERIOD, fields="ip,tid,time,phys_addr") as sampler:
         cpu.retire(2000 * PERIOD, addr=page.address + 24)
         assert cpu.last_record_was_buffered()
     assert sampler.recording.samples["phys_addr"].tolist() == [page.physical_address + 24] * 2000

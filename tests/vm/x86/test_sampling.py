@@ -5,7 +5,7 @@ import threading
 
 import pytest
 from vm.simpmu import cpu
-from vm.x86.common import record
+from vm.x86.common import bare_sampler, record
 
 import perfev
 from perfev import Cpus, Process, Sampler, Thread
@@ -27,6 +27,13 @@ def test_each_overflow_gives_one_sample(target):
     assert recording.lost == 0
 
 
+def test_samples_have_their_symbols():
+    program = cpu.program()
+    with Sampler("instructions:u", period=100) as sampler:
+        cpu.execute([cpu.instruction(program.loop_start, events=200), cpu.instruction(program.outer_call, events=100)])
+    assert perfev.symbolize(sampler.recording)["symbol"].tolist() == ["inner", "inner", "outer"]
+
+
 def test_a_sample_has_the_mode_of_its_instruction():
     steps = [cpu.instruction(events=100), cpu.instruction(cpu.KERNEL_IP, events=100)]
     samples = record("cycles", steps, period=100).samples
@@ -35,7 +42,7 @@ def test_a_sample_has_the_mode_of_its_instruction():
 
 @each_target
 def test_a_stopped_sampler_takes_no_interrupts(target):
-    with Sampler("instructions:u", period=1000, target=target) as sampler:
+    with bare_sampler("instructions:u", period=1000, target=target) as sampler:
         cpu.retire(3000)
         sampler.stop()
         before = cpu.interrupts()
@@ -57,7 +64,7 @@ def test_a_sampler_that_was_never_started_takes_no_interrupts():
 
 @pytest.mark.parametrize("target", [Thread(), Cpus([0])], ids=["Thread", "Cpus"])
 def test_set_period(target):
-    with Sampler("instructions:u", period=1000, target=target) as sampler:
+    with bare_sampler("instructions:u", period=1000, target=target) as sampler:
         cpu.retire(5000)
         sampler.set_period(100)
         cpu.retire(700)
@@ -71,7 +78,10 @@ def test_a_leader_samples_the_counts_of_its_group():
 
 @pytest.mark.parametrize(("verdict", "kept"), [(0, 0), (1, 10)])
 def test_a_bpf_program_filters_samples(verdict, kept):
-    with bpf.returning(bpf.PERF_EVENT, verdict) as program, Sampler("cycles:u", period=100, target=Thread()) as sampler:
+    with (
+        bpf.returning(bpf.PERF_EVENT, verdict) as program,
+        bare_sampler("cycles:u", period=100, target=Thread()) as sampler,
+    ):
         sampler.attach_bpf("cycles:u", program)
         cpu.retire(1000)
     assert len(sampler.recording.samples) == kept

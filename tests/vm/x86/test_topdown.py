@@ -4,7 +4,7 @@ import time
 
 import pytest
 from vm.simpmu import cpu
-from vm.x86.common import count, on_big_core
+from vm.x86.common import bare_sampler, count, on_big_core
 
 import perfev
 from perfev import Cpus, Process, Thread
@@ -59,7 +59,7 @@ def test_a_child_is_included():
 
 def test_a_group_that_slots_lead_is_sampled_on_its_second_event():
     names = ",".join(on_big_core(name) for name in ("slots", "instructions", "topdown-retiring"))
-    with perfev.Sampler(f"{{{names}}}:S", period=SLOTS, target=Thread()) as sampler:
+    with bare_sampler(f"{{{names}}}:S", period=SLOTS, target=Thread()) as sampler:
         cpu.retire(3 * SLOTS)
     read = sampler.recording.samples["read"]
     assert read.values["value"].reshape(-1, 3).tolist() == [[n * SLOTS, n * SLOTS, n * RETIRING] for n in (1, 2, 3)]
