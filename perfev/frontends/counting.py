@@ -8,7 +8,7 @@ from perfev.frontends.parsing import Parser
 from perfev.frontends.values import positive
 from perfev.host import Host
 from perfev.live.counting.counters import Counters
-from perfev.targets import Target, Thread
+from perfev.targets import Targets, Thread
 
 _USUAL = "context-switches", "cpu-migrations", "page-faults", "cycles", "instructions", "branches", "branch-misses"
 _DETAILED = "L1-dcache-loads", "L1-dcache-load-misses", "LLC-loads", "LLC-load-misses"
@@ -36,7 +36,7 @@ def events_to_count(asked: Sequence[str], *, detailed: bool, cpu_wide: bool = Fa
     return choose(kernel_events, defaults, try_out, host)._replace(time_events=times)
 
 
-def open_counters(choice: Choice, target: Target) -> Counters:
+def open_counters(choice: Choice, target: Targets) -> Counters:
     """With only time events there is nothing to count, but a Counters still has to start and follow the target."""
     if not choice.groups:
         return Counters("dummy:u", target=target)

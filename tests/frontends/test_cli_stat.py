@@ -117,7 +117,10 @@ def test_attaching_ends_with_a_signal_or_with_the_target(cli, option, ending):
     first = stat.stdout.readline()
     os.write(target.stdin.fileno(), b"\n")
     target.stdout.readline()
-    stat.send_signal(ending) if ending else target.kill()
+    if ending:
+        stat.send_signal(ending)
+    else:
+        target.kill()
     total = sum(part["counter-value"] for part in objects(first + stat.stdout.read()))
     assert stat.wait() == (128 + ending if ending else 0)
     assert 2000 <= total < 2000 + SLACK

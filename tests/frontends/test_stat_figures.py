@@ -9,7 +9,8 @@ from perfev.frontends.stat_table import Run, Stat
 
 
 def count(name, value, *, coverage=1.0, user_only=False):
-    raw, unit = round((value or 0) * coverage), "ns" * name.endswith("clock")
+    raw = round((value or 0) * coverage)
+    unit = "ns" if name.endswith("clock") else ""
     return perfev.Count(name, raw, 1000, round(1000 * coverage), unit, user_only, perfev.Scope.TASK, value)
 
 

@@ -15,8 +15,8 @@ Reader = Callable[[], CpuTimes | None]
 
 def reader_for(options: argparse.Namespace) -> Reader:
     """A function that gives the target's CPU times so far, or None once they cannot be read."""
-    if options.cgroup is not None or options.split or options.delay:
-        raise UsageError("user_time and system_time cannot go with -G, -A, --per-socket or -D; count task-clock.")
+    if options.cgroup is not None or options.split or any(options.delay or ()) or options.no_inherit:
+        raise UsageError("user_time and system_time cannot go with -G, -A, --per-socket, -D or -i; count task-clock.")
     if options.pid:
         return functools.partial(_of_tasks, [f"/proc/{pid}/stat" for pid in options.pid])
     if options.tid:
@@ -25,7 +25,7 @@ def reader_for(options: argparse.Namespace) -> Reader:
         return functools.partial(_of_cpus, [f"cpu{cpu}" for cpu in options.cpu] if options.cpu else ["cpu"])
     if options.interval_print:
         raise UsageError(
-            "the user_time and system_time of a command are known only at its end and with its children, "
+            "the user_time and system_time of a command are known only at its end, "
             "so they cannot go with -I; count task-clock."
         )
     return functools.partial(resource_usage, resource.RUSAGE_CHILDREN)

@@ -17,6 +17,8 @@ from perfev.perfdata.source import DEFAULT_MAX_RATIO
 from perfev.records.recording import Recording
 
 _DEFAULT = "perf.data"
+# Each batch has a fixed cost for naming and totalling, so larger ones than stream()'s default are faster.
+_BATCH_SIZE = 16 << 20
 
 
 def add_input_options(parser: Parser) -> None:
@@ -75,7 +77,7 @@ class Input:
     def batches(self, progress: Progress) -> Iterator[Recording]:
         progress.text = f"reading {self.name}"
         count = 0
-        for batch in stream(self._source, **self._keywords):
+        for batch in stream(self._source, batch_size=_BATCH_SIZE, **self._keywords):
             yield batch
             count += len(batch.samples)
             progress.text = f"{count:,} samples of {self.name}"

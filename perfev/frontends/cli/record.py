@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from perfev._util.text import size_text
+from perfev.errors import Error
 from perfev.frontends.cli.messages import say
 from perfev.frontends.cli.output import format_named_by, is_standard_output, output_path
 from perfev.frontends.cli.progress import Progress
@@ -54,7 +55,7 @@ def main(arguments: Sequence[str]) -> int:
     workload = Workload(options, stdout=sys.stderr.fileno() if is_standard_output(options.output) else None)
     with output_path(options.output) as path:
         _record(options, workload, path)
-        _summarize(options, path, workload.notes())
+        _summarize(options, path)
     return workload.status
 
 
@@ -74,6 +75,9 @@ def _record(options: argparse.Namespace, workload: Workload, path: str) -> None:
     with workload:
         sampler, notes = open_sampler(options, target=workload.target, output=path, **options.mmap_pages)
         with workload.running(sampler):
+            workload.wait_for_delay()
+            if not workload.has_measured:
+                raise Error("the run ended within the delay of -D, so nothing was recorded and no file is written")
             if is_replacing:
                 _keep_as_old(path)
             if not options.quiet:
@@ -82,7 +86,7 @@ def _record(options: argparse.Namespace, workload: Workload, path: str) -> None:
             workload.wait()
 
 
-def _summarize(options: argparse.Namespace, path: str, notes: list[str]) -> None:
+def _summarize(options: argparse.Namespace, path: str) -> None:
     """Read the file back, and say what it holds and what it lacks."""
     tally = Tally()
     with Progress() as progress:
@@ -92,7 +96,7 @@ def _summarize(options: argparse.Namespace, path: str, notes: list[str]) -> None
     if not options.quiet:
         place = "standard output" if is_standard_output(options.output) else options.output
         say(f"perfev: wrote {tally.samples:,} samples ({size_text(os.path.getsize(path))}) to {place}")
-    for note in notes + tally.notes():
+    for note in tally.notes():
         say(f"perfev: warning: {note}")
     if tally.lost:
         say("perfev: a larger ring (-m) or a lower rate (-c, -F) loses less")

@@ -5,7 +5,7 @@ import argparse
 from perfev.events.syntax import plain
 from perfev.frontends.parsing import Collect, Parser, UsageError
 from perfev.frontends.values import duration, positive_duration, task_ids
-from perfev.targets import Cgroup, Cpus, Process, Target, Thread, cpu_list_text
+from perfev.targets import Cgroup, Cpus, Process, Targets, Thread, cpu_list_text
 
 
 def _cpus(text: str) -> list[int]:
@@ -40,6 +40,7 @@ def add_target_options(parser: Parser) -> None:
     add("-t", "--tid", action=Collect, type=task_ids, metavar="TIDS", help="running threads")
     add("-C", "--cpu", action=Collect, type=_cpus, metavar="CPUS", help="everything on some CPUs, such as 0-3,8")
     add("-G", "--cgroup", help="one cgroup, on every CPU")
+    parser.add_argument("-i", "--no-inherit", action="store_true", help="leave out later threads and children")
 
     add = parser.add_argument_group("when to measure", "A time is milliseconds, or such as 1.5s.").add_argument
     add("-D", "--delay", type=_switch_times, metavar="MS", help="start after that time, or only in 10-20,30-40")
@@ -47,16 +48,15 @@ def add_target_options(parser: Parser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, help="a program and its arguments")
 
 
-def named_target(options: argparse.Namespace) -> tuple[Target, str] | None:
+def named_target(options: argparse.Namespace) -> tuple[Targets, str] | None:
     """The target of -p, -t, -G, -C or -a, and its name for a title. None if the options name none."""
     if options.all_cpus and (options.pid or options.tid):
         raise UsageError("-a cannot go with -p or -t.")
-    if len(options.pid or options.tid or ()) > 1:
-        raise UsageError("-p and -t take one id; a cgroup (-G) covers several processes.")
     if options.pid:
-        return Process(options.pid[0]), _ids_text("process", "processes", options.pid)
+        processes = [Process(pid, inherit=not options.no_inherit) for pid in options.pid]
+        return processes, _ids_text("process", "processes", options.pid)
     if options.tid:
-        return Thread(options.tid[0]), _ids_text("thread", "threads", options.tid)
+        return [Thread(tid) for tid in options.tid], _ids_text("thread", "threads", options.tid)
     if options.cgroup is not None:
         return Cgroup(options.cgroup), f"the cgroup {options.cgroup}"
     if options.cpu:

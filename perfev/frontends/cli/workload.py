@@ -19,7 +19,7 @@ from perfev.frontends.cli.schedule import Schedule
 from perfev.frontends.cli.signals import Signals, is_in_foreground
 from perfev.frontends.cli.target_options import named_target
 from perfev.frontends.parsing import UsageError
-from perfev.targets import Command, Target
+from perfev.targets import Command, Targets
 
 if TYPE_CHECKING:
     from perfev import Counters, Sampler
@@ -38,7 +38,7 @@ class Workload:
     :param stdout: the descriptor for the command's standard output, if that is not perfev's own.
     """
 
-    target: Target
+    target: Targets
 
     def __init__(self, options: argparse.Namespace, stdout: int | None = None) -> None:
         self.argv: list[str] = list(options.command)
@@ -53,7 +53,7 @@ class Workload:
         if named:
             self.target, self.title = named
         else:
-            self.target = Command(self.argv, env=self._environment, stdout=stdout)
+            self.target = Command(self.argv, env=self._environment, stdout=stdout, inherit=not options.no_inherit)
             self.title = shlex.join(self.argv)
 
         self.interruption: int | None = None
@@ -83,6 +83,11 @@ class Workload:
     @property
     def is_measuring(self) -> bool:
         return self._schedule.is_measuring
+
+    @property
+    def has_measured(self) -> bool:
+        """False while the latest run is in its delay, and afterwards if it ended there."""
+        return self._schedule.has_measured
 
     def notes(self) -> list[str]:
         """What the user should know about the runs so far."""
@@ -120,6 +125,12 @@ class Workload:
             self._act_on(number)
         return True
 
+    def wait_for_delay(self) -> None:
+        """Block until measuring has started, or the run is over."""
+        while not self.has_measured:
+            if self.wait(self._schedule.seconds_until_due):
+                return
+
     def _begin(self) -> None:
         self._schedule = Schedule(self._switch_times, self._timeout)
         is_target = isinstance(self.target, Command)
@@ -147,8 +158,7 @@ class Workload:
         if self._schedule.is_switch_due:
             self._switch()
         else:
-            self._session.start()
-            self._session.stop()
+            self._session.spawn()
         return self.target.process
 
     def _switch(self) -> None:
