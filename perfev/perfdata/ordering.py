@@ -98,7 +98,7 @@ def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Chunk, bool]
                 warn("the file is further out of time order than stream() looks ahead; load() sorts all of it")
             if len(newest.times):
                 waiting.append(newest)
-                has_seen_time = has_seen_time or newest.times[-1] > 0
+                has_seen_time = has_seen_time or int(newest.times[-1]) > 0
 
         settled = min((lane.settled for lane in lanes), default=END_OF_TIME)
         # Records without a time need no order and can go at once, but not once there are others that have one.
@@ -115,7 +115,7 @@ def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Chunk, bool]
 
 def _steps_to(settled: int, waiting: list[_Waiting], n_lanes: int) -> list[int]:
     """Give the times at which to end batches. If many chunks are due at once, each batch gets one from each lane."""
-    ends = sorted(int(each.times[-1]) for each in waiting if each.times[-1] < settled)
+    ends = sorted(int(each.times[-1]) for each in waiting if int(each.times[-1]) < settled)
     return [*ends[n_lanes - 1 : -1 : n_lanes], settled]
 
 
@@ -124,7 +124,7 @@ def _take_until(limit: int, waiting: list[_Waiting]) -> tuple[Array, int]:
     due = []
     last_time = 0
     for chunk in waiting:
-        if chunk.times[0] <= limit:
+        if int(chunk.times[0]) <= limit:
             places, time = chunk.take_until(limit)
             due.append((chunk.decoder, places))
             last_time = max(last_time, time)

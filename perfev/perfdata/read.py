@@ -29,7 +29,7 @@ def load(
     when it is first used.
 
     :param source: a path or a binary file object. It may be a pipe, compressed, or a folder from ``--threads``.
-    :param fields: give only these columns, beside ``event``, ``cpumode`` and ``exact_ip``.
+    :param fields: decode these columns at once and give no others, beside ``event``, ``cpumode`` and ``exact_ip``.
     :param partial: read every whole record of a file that is cut short or was never finished.
     :param max_ratio: how many times its size, beyond 256 MiB, the input may decompress to.
 

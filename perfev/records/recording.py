@@ -22,7 +22,7 @@ from perfev.records.index import Index, index_of
 from perfev.records.metadata import Metadata
 from perfev.records.places import events_of, offsets_of
 from perfev.records.sample import Sample
-from perfev.records.sample_columns import SampleColumns
+from perfev.records.sample_columns import DUMPS, SampleColumns
 from perfev.records.samples import Samples
 from perfev.records.sideband import MISC_AT
 from perfev.records.store import joined as joined
@@ -330,11 +330,11 @@ def _sample_columns(decoder: Decoder, places: Array, only: Collection[str] | Non
     if not decoder.has_period_field:
         scalars.discard("period")
     lazy = SampleColumns(decoder, places, len(places), frozenset(scalars))
-    columns: dict[str, Column | LazyColumns] = dict.fromkeys(names, lazy)
     if only is not None:
-        # Columns that were asked for by name will be used, and one pass over the bytes decodes them all.
-        lazy.prepare([name for name in names if name in only and name in SCALAR_TYPES])
-    return columns
+        # Columns that were asked for by name will be used, so they are decoded together. The samples then do not
+        # refer to the bytes, and a program can keep those of every batch of a file that would not fit in memory.
+        lazy.prepare([name for name in names if name not in DUMPS])
+    return {name: lazy.to_select_from(name) for name in names}
 
 
 def _normalized(event_name: str) -> str:

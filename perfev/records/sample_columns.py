@@ -10,7 +10,7 @@ from perfev.tables.arrays import Array, Column
 from perfev.tables.lazy import LazyColumns
 
 # These are dumps of memory. Each can be nearly as large as the whole recording.
-_DUMPS = ("stack_user", "aux")
+DUMPS = ("stack_user", "aux")
 _MAX_BYTES_KEPT_PER_BYTE_USED = 8
 _SCALARS_DECODED_SINGLY = 2
 
@@ -39,7 +39,7 @@ class SampleColumns(LazyColumns):
         return super().column(name)
 
     def to_select_from(self, name: str) -> Column | LazyColumns:
-        if name in _DUMPS:
+        if name in DUMPS:
             return self
         return super().to_select_from(name)
 
@@ -51,7 +51,8 @@ class SampleColumns(LazyColumns):
 
     def __getitem__(self, rows: slice | Array) -> "SampleColumns":
         places = np.ascontiguousarray(self._places[rows])
-        if len(places) * _MAX_BYTES_KEPT_PER_BYTE_USED > self._all_samples:
+        # A slice is a view, and as in NumPy it keeps alive what it is a view of.
+        if isinstance(rows, slice) or len(places) * _MAX_BYTES_KEPT_PER_BYTE_USED > self._all_samples:
             return SampleColumns(self._decoder, places, self._all_samples, self._scalars)
         # A program that keeps a few samples of each batch must not keep every batch's bytes in memory with them.
         return SampleColumns(*self._decoder.excerpt(places), len(places), self._scalars)

@@ -138,13 +138,22 @@ class Table(Tabular):
 
     def _check_has(self, name: str) -> None:
         if name not in self._columns:
-            hint = did_you_mean(name, self._columns)
-            raise KeyError(f"no column {name!r}.{hint} There are: {', '.join(self._columns)}")
+            raise self._missing(name)
+
+    def _missing(self, name: str) -> KeyError:
+        hint = did_you_mean(name, self._columns)
+        return KeyError(f"no column {name!r}.{hint} There are: {', '.join(self._columns)}")
 
     def _column(self, name: str) -> Column:
-        self._check_has(name)
+        if name not in self._columns:
+            raise self._missing(name)
         column = self._columns[name]
-        return column.column(name) if isinstance(column, LazyColumns) else column
+        if not isinstance(column, LazyColumns):
+            return column
+        made = column.column(name)
+        # From now on the table holds the column itself, unless its maker wants to take part in selections.
+        self._columns[name] = column.to_select_from(name)
+        return made
 
     def _prepare(self, *names: str) -> None:
         """Make the lazy columns among those all at once. Names that the table lacks are passed over."""

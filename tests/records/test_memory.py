@@ -90,9 +90,15 @@ def test_long_rows_are_selected_without_an_index_for_each_item(traced):
 
 
 def test_a_few_samples_do_not_keep_their_recording_in_memory(plain_file, traced):
-    few = perfev.load(io.BytesIO(plain_file)).samples[::100]
+    few = perfev.load(io.BytesIO(plain_file)).samples[np.arange(0, 20_000, 100)]
     assert traced()[0] < len(plain_file) / 20
     assert few["addr"].tolist() == list(range(0, 20_000, 100))
+
+
+def test_the_fields_that_were_asked_for_do_not_keep_the_records_in_memory(stacks, plain_file, traced):
+    kept = [batch.samples for batch in perfev.stream(io.BytesIO(stacks), fields=["ip"], batch_size=200_000)]
+    assert traced()[0] < len(stacks) / 10
+    assert np.concatenate([samples["ip"] for samples in kept]).tolist() == list(range(200))
 
 
 def test_a_pickled_selection_has_only_its_own_samples(stacks):
