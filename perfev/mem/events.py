@@ -61,7 +61,8 @@ def stores(*, user_only: bool = False, host: Host | None = None) -> Event:
 
 def aux_leader(*, user_only: bool, host: Host) -> Event:
     """The event that must run beside sampled loads on Sapphire Rapids and its kin, for their source to be right."""
-    return _parsed(_AUX_LEADER, [f"period={_NEVER}"], user_only, host)
+    # It takes no samples, but perf prints a field only if every event of the file has it.
+    return _parsed(_AUX_LEADER, [f"period={_NEVER}"], user_only, host).replace(sample_type=_FIELDS)
 
 
 def _memory_event(alias: str, latency: int, user_only: bool, host: Host) -> Event:

@@ -168,6 +168,18 @@ def test_precision_that_the_cpu_lacks(made_up_intel):
     assert (verdict.large, verdict.attrs[0].precise_ip) == (True, 2)
 
 
+@pytest.mark.parametrize(
+    ("event", "changed"), [("cpu/mem-loads/pp", ["open"]), ("{mem-loads-aux,cpu/mem-loads/ppp}", ["precise_ip"])]
+)
+def test_what_the_kernel_would_refuse_is_not_large(made_up_intel, event, changed):
+    host = made_up_intel("sapphire_rapids").host
+    assert fields_of(pebs.check(event, fields="ip,data_src", host=host).blockers) == ["open"]
+    group, given_up = pebs.make_large(event, host, fields="ip,data_src")
+    assert fields_of(given_up) == changed
+    assert [(attr.config, attr.precise_ip) for attr in group.attrs] == [(0x8203, 0), (0x1CD, 2)]
+    assert pebs.check(group, host=host).large is True
+
+
 def test_machines_without_pebs(made_up, made_up_intel):
     machines = {
         "no hardware PMU": made_up().pmu("software", 1),

@@ -198,6 +198,41 @@ def test_a_tasks_own_records_cover_only_its_time_on_the_cpu(made_up_recording):
     assert tasks_of(pebs.reattribute(made.recording())) == [A, WRONG, B, WRONG]
 
 
+def test_a_sample_at_the_very_time_of_a_switch_keeps_its_task(made_up_recording):
+    made = made_up_recording(TRACKING)
+    switch(made, 100, A, B)
+    made.sample(pid=A[0], tid=A[1], time=100)
+    fixed = pebs.reattribute(made.recording())
+    assert (tasks_of(fixed), fixed.samples["reattributed"].tolist()) == ([A], [False])
+
+
+@pytest.mark.parametrize(
+    ("multipliers", "recorded", "is_known"),
+    [
+        ([5], B, True),
+        ([5], WRONG, True),
+        ([0], WRONG, False),
+        ([5, 0], WRONG, False),
+        ([], B, False),
+        ([], WRONG, True),
+    ],
+    ids=["stable", "stable and wrong", "unstable", "turned unstable", "unknown", "shown by the samples"],
+)
+def test_buffered_samples_need_the_hardwares_times(made_up_recording, multipliers, recorded, is_known):
+    made = made_up_recording(TRACKING.replace(precise_ip=2, sample_period=100))
+    for multiplier in multipliers:
+        made.add(RecordType.TIME_CONV, "QQQ", 1, multiplier, 0)
+    switch(made, 100, A, B)
+    made.sample(pid=recorded[0], tid=recorded[1], time=150)
+    if is_known:
+        fixed = pebs.reattribute(made.recording())
+    else:
+        with pytest.warns(perfev.PerfevWarning, match="time of the drain"):
+            fixed = pebs.reattribute(made.recording())
+    assert tasks_of(fixed) == [B if is_known else recorded]
+    assert fixed.samples["reattributed"].tolist() == [is_known]
+
+
 def test_an_empty_recording(made_up_recording):
     assert len(pebs.reattribute(made_up_recording(TRACKING).recording()).samples["reattributed"]) == 0
 

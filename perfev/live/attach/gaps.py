@@ -13,8 +13,8 @@ PROBES = (
     "forks fail. A Cgroup target covers them"
 )
 DESCENDANTS = (
-    "the target has ended, but processes that it started are still running. They were measured only up to now; "
-    "to cover them, close the measurement after they end"
+    "the target has ended, but processes that it started are still running. What they do from now on is not "
+    "measured. To cover it, make the target wait for them, or use a cgroup"
 )
 # Helpers, such as multiprocessing's resource tracker, end a moment after their parent does.
 _GRACE_SECONDS = 0.1
