@@ -4,10 +4,10 @@ import errno
 import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 from perfev._util.text import shortened
+from perfev._util.values import Frozen
 from perfev.errors import StateError, TargetError
 
 if TYPE_CHECKING:
@@ -47,8 +47,7 @@ def _check_id(kind: str, number: int | None) -> None:
         raise TargetError(errno.ESRCH, f"{number} is not a {kind} id; leave it out for the calling {kind}")
 
 
-@dataclass(frozen=True, repr=False)
-class Process:
+class Process(Frozen):
     """Every thread of a process, present and future.
 
     :param pid: the process; by default the caller's.
@@ -60,20 +59,20 @@ class Process:
         perfev.Counters("task-clock", target=perfev.Process(1234))
     """
 
-    pid: int | None = None
-    children: bool = True
-    inherit: bool = field(default=True, kw_only=True)
+    pid: int | None
+    children: bool
+    inherit: bool
 
-    def __post_init__(self) -> None:
-        _check_id("process", self.pid)
+    def __init__(self, pid: int | None = None, children: bool = True, *, inherit: bool = True) -> None:
+        _check_id("process", pid)
+        self._set(pid=pid, children=children, inherit=inherit)
 
     def __repr__(self) -> str:
         inherit = "" if self.inherit else ", inherit=False"
         return f"Process(pid={self.pid}, children={self.children}{inherit})"
 
 
-@dataclass(frozen=True)
-class Thread:
+class Thread(Frozen):
     """One thread.
 
     :param tid: its id in the kernel, which is ``native_id`` in Python. The default is the thread that opens the events.
@@ -83,14 +82,14 @@ class Thread:
         perfev.Counters("task-clock", target=perfev.Thread(worker.native_id))
     """
 
-    tid: int | None = None
+    tid: int | None
 
-    def __post_init__(self) -> None:
-        _check_id("thread", self.tid)
+    def __init__(self, tid: int | None = None) -> None:
+        _check_id("thread", tid)
+        self._set(tid=tid)
 
 
-@dataclass(frozen=True, init=False)
-class Cpus:
+class Cpus(Frozen):
     """Everything that runs on some CPUs.
 
     :param cpus: a number, numbers, or text such as "0-3,8". The default is every online CPU.
@@ -109,14 +108,13 @@ class Cpus:
             cpus = tuple(sorted(set(map(operator.index, cpus if isinstance(cpus, Iterable) else [cpus]))))
         if cpus == ():
             raise ValueError("Cpus needs at least one CPU; leave the list out for all of them")
-        object.__setattr__(self, "cpus", cpus)
+        self._set(cpus=cpus)
 
     def __repr__(self) -> str:
         return "Cpus()" if self.cpus is None else f"Cpus({shortened(cpu_list_text(self.cpus))!r})"
 
 
-@dataclass(frozen=True)
-class Cgroup:
+class Cgroup(Frozen):
     """One cgroup and those below it, on every CPU.
 
     :param path: its folder, or its name as in /proc/PID/cgroup.
@@ -127,6 +125,9 @@ class Cgroup:
     """
 
     path: Path
+
+    def __init__(self, path: Path) -> None:
+        self._set(path=path)
 
 
 class Command:

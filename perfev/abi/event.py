@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
 from perfev._util.text import shortened
+from perfev._util.values import Frozen
 from perfev.abi.attr import Attr
 from perfev.targets import cpu_list_text
 
@@ -15,8 +14,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-@dataclass(frozen=True, repr=False)
-class Encoding:
+class Encoding(Frozen):
     """An event as one PMU takes it.
 
     :param attr: what is opened.
@@ -28,11 +26,16 @@ class Encoding:
     """
 
     attr: Attr
-    pmu: str | None = None
-    cpus: tuple[int, ...] | None = None
+    pmu: str | None
+    cpus: tuple[int, ...] | None
     """For a shared PMU its ``cpumask``; for any other the CPUs that have it, or None for all."""
-    shared: bool = False
+    shared: bool
     """The PMU counts for a package, a core or a device, and takes no task."""
+
+    def __init__(
+        self, attr: Attr, pmu: str | None = None, cpus: tuple[int, ...] | None = None, shared: bool = False
+    ) -> None:
+        self._set(attr=attr, pmu=pmu, cpus=cpus, shared=shared)
 
     def __repr__(self) -> str:
         cpus = "" if self.cpus is None else f", on CPUs {shortened(cpu_list_text(self.cpus))}"
@@ -40,8 +43,7 @@ class Encoding:
         return f"<Encoding for {self.pmu!r}{shared}{cpus}: {self.attr}>"
 
 
-@dataclass(frozen=True, repr=False)
-class Event:
+class Event(Frozen):
     """One named measurement, which :func:`parse_event` makes from text.
 
     :param name: what its count or its samples are called.
@@ -55,19 +57,38 @@ class Event:
 
     name: str
     encodings: tuple[Encoding, ...]
-    _: KW_ONLY
-    scale: float = 1.0
-    unit: str = ""
-    max_precise: bool = False
+    scale: float
+    unit: str
+    max_precise: bool
     """perf's ``:P``: open with the highest ``precise_ip`` that works."""
-    filter: str | None = None
+    filter: str | None
     """A tracepoint or address filter, in the kernel's syntax."""
-    tracepoint: str | None = None
+    tracepoint: str | None
     """A tracepoint's "system:name", whatever the event is called."""
-    probe: str | None = None
+    probe: str | None
     """A uprobe's file or a kprobe's function. The kernel takes it by a pointer, which is made at opening."""
-    watched: object = field(default=None, compare=False)
+    watched: object
     """The object whose memory a breakpoint watches, which the event keeps alive."""
+
+    def __init__(
+        self,
+        name: str,
+        encodings: tuple[Encoding, ...],
+        *,
+        scale: float = 1.0,
+        unit: str = "",
+        max_precise: bool = False,
+        filter: str | None = None,
+        tracepoint: str | None = None,
+        probe: str | None = None,
+        watched: object = None,
+    ) -> None:
+        self._set(name=name, encodings=encodings, scale=scale, unit=unit, max_precise=max_precise)
+        self._set(filter=filter, tracepoint=tracepoint, probe=probe, watched=watched)
+
+    def _compared(self) -> tuple[object, ...]:
+        """The watched object can be an array, which neither hashes nor compares as one value."""
+        return tuple(value for name, value in vars(self).items() if name != "watched")
 
     @property
     def attrs(self) -> tuple[Attr, ...]:
@@ -83,8 +104,8 @@ class Event:
 
         :param change: a function from an attr to the new one.
         """
-        encodings = tuple(dataclasses.replace(encoding, attr=change(encoding.attr)) for encoding in self.encodings)
-        return dataclasses.replace(self, encodings=encodings)
+        encodings = tuple(encoding._with(attr=change(encoding.attr)) for encoding in self.encodings)
+        return self._with(encodings=encodings)
 
     def replace(self, **fields: int) -> Self:
         """A copy with some fields changed, for every PMU.
@@ -95,22 +116,21 @@ class Event:
 
     def named(self, name: str) -> Self:
         """A copy under another name."""
-        return dataclasses.replace(self, name=name)
+        return self._with(name=name)
 
     def where(self, filter: str) -> Self:
         """A copy that the kernel filters.
 
         :param filter: a condition on a tracepoint's fields, such as ``"prev_pid == 1"``, or an address filter.
         """
-        return dataclasses.replace(self, filter=filter)
+        return self._with(filter=filter)
 
     def __repr__(self) -> str:
         more = f" and {len(self.encodings) - 1} more" if len(self.encodings) > 1 else ""
         return f"<Event {self.name!r}: {self.attrs[0]}{more}>"
 
 
-@dataclass(frozen=True, repr=False)
-class Group:
+class Group(Frozen):
     """Events that the kernel schedules together, so that they count over exactly the same time.
 
     :param events: the events. The first leads.
@@ -121,6 +141,9 @@ class Group:
     """
 
     events: tuple[Event, ...]
+
+    def __init__(self, events: tuple[Event, ...]) -> None:
+        self._set(events=events)
 
     @property
     def name(self) -> str:

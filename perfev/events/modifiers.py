@@ -1,7 +1,5 @@
 """The letters after an event: ``cycles:upp``."""
 
-import dataclasses
-
 from perfev.abi.attr import Attr
 from perfev.abi.enums import SampleType
 from perfev.abi.event import Event
@@ -58,4 +56,4 @@ def apply_modifiers(event: Event, letters: str) -> Event:
     def modified(attr: Attr) -> Attr:
         return attr.replace(**fields, sample_type=attr.sample_type | (SampleType.READ if "S" in letters else 0))
 
-    return dataclasses.replace(event.map_attrs(modified), max_precise="P" in letters)
+    return event.map_attrs(modified)._with(max_precise="P" in letters)

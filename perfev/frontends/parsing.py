@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from perfev._util.text import did_you_mean
-from perfev.errors import Error
+from perfev.errors import Error, warn
 
 
 class UsageError(Error):
@@ -21,12 +21,12 @@ def _is_first_use(namespace: argparse.Namespace, dest: str) -> bool:
     return is_first
 
 
-class _StoreOnce(argparse.Action):
-    """Refuses a second value that differs from the first. argparse would keep only the last."""
+class _StoreLast(argparse.Action):
+    """Keeps the last of several values, as argparse and perf do, and says so if that drops another."""
 
     def __call__(self, parser: object, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
         if flag and not _is_first_use(namespace, self.dest) and repr(getattr(namespace, self.dest)) != repr(value):
-            raise argparse.ArgumentError(self, "it is given twice with different values, and takes only one")
+            warn(f"{flag} is given more than once and takes only one value, so the last one counts")
         setattr(namespace, self.dest, value)
 
 
@@ -46,7 +46,7 @@ class Parser(argparse.ArgumentParser):
         # argparse makes a formatter for each option. Without a width, that imports shutil, which is slow to load.
         formatter: Any = functools.partial(argparse.HelpFormatter, width=80)
         super().__init__(prog, usage, description, formatter_class=formatter, add_help=add_help, allow_abbrev=False)
-        self.register("action", None, _StoreOnce)
+        self.register("action", None, _StoreLast)
 
     def parse(self, arguments: Sequence[str], *, intermixed: bool = False) -> argparse.Namespace:
         """The options. With ``intermixed``, they may stand between the positional arguments."""

@@ -16,6 +16,7 @@ from perfev.abi.reading import Reading, parse_reading
 from perfev.errors import EventError, NotCountedError, StateError, warn
 from perfev.events.generic import name_of
 from perfev.events.traits import may_be_buffered
+from perfev.host import Host
 from perfev.host.files import out_of_descriptors
 from perfev.kernel import forks
 from perfev.kernel.syscall import Descriptor, open_descriptor
@@ -67,7 +68,7 @@ def perf_event_open(
         from perfev.kernel.diagnosis.attempt import Attempt
         from perfev.kernel.diagnosis.opening import explain
 
-        raise explain(Attempt(name_of(attr), attr, pid, cpu, group_fd, flags), result)
+        raise explain(Attempt(name_of(attr), attr, Host(), pid, cpu, group_fd, flags), result)
     return PerfFd(result, attr)
 
 

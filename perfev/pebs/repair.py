@@ -1,6 +1,5 @@
 """Changing an event until it gets large PEBS."""
 
-import dataclasses
 import errno
 
 from typing_extensions import Unpack
@@ -99,11 +98,11 @@ def _with_keywords_repaired(group: Group, options: SamplingOptions, machine: Mac
     events = []
     for event in group.events:
         encodings = [
-            dataclasses.replace(encoding, attr=attrs[event.name, encoding.pmu])
+            encoding._with(attr=attrs[event.name, encoding.pmu])
             for encoding in event.encodings
             if (event.name, encoding.pmu) in attrs
         ]
-        events.append(dataclasses.replace(event, encodings=tuple(encodings)))
+        events.append(event._with(encodings=tuple(encodings)))
     if any(blocker.field == "use_clockid" for blocker in given_up):  # the events of a Sampler share one clock
         events = [event.replace(use_clockid=False, clockid=0) for event in events]
     return Group(tuple(events))

@@ -50,9 +50,6 @@ def test_the_exit_status_is_a_shells(cli, command):
         ("stat -p 1,x", 2, "'x' is not a whole number"),
         ("stat -p ,", 2, "the list of ids is empty"),
         ("stat -p 1 2", 2, "join ids with commas"),
-        ("stat -r 2 -r 3 true", 2, "-r/--repeat: it is given twice"),
-        ("stat -G a -G b true", 2, "-G/--cgroup: it is given twice"),
-        ("stat -o a -o b true", 2, "given twice"),
         ("stat -D -1 true", 2, "--control"),
         ("stat -D 30-40,10-20 true", 2, "in order and apart"),
         ("stat --timeout 0 true", 2, "shorter than 1 ms"),
@@ -64,10 +61,8 @@ def test_the_exit_status_is_a_shells(cli, command):
         ("record -o out.html true", 2, "`perfev convert -o out.html`"),
         ("record -o OUT.pb.gz true", 2, "perfev convert"),
         ("record --call-graph dwarf,65529 true", 2, "from 1 to 65528 bytes"),
-        ("record --call-graph dwarf,8 --call-graph dwarf,16 true", 2, "given twice"),
         ("record --call-graph lbr,8 true", 2, "neither dwarf,BYTES nor fp,FRAMES"),
         ("record --call-graph dwraf true", 2, "invalid choice: 'dwraf'"),
-        ("convert -e a -e b -o x.html", 2, "given twice"),
         ("report --kallsyms nowhere -i x", 1, "--kallsyms is not a file"),
         ("report -i partial=True", 1, "partial=True: No such file"),
         ("stat -a -p 1", 2, "-a cannot go with -p"),
@@ -149,3 +144,11 @@ def test_counting_imports_nothing_that_only_other_commands_need():
         "print(*{'csv', 'json', 'tempfile', 'perfev.live.sampling'}.intersection(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True).stdout == b"\n"
+
+
+@needs("perf_event")
+def test_of_an_option_that_takes_one_value_the_last_counts_with_a_warning(tmp_path, capfd):
+    first, last = tmp_path / "first", tmp_path / "last"
+    assert main(["stat", "-e", "faults", "-o", str(first), "-o", str(last), "true"]) == 0
+    assert list(tmp_path.iterdir()) == [last]
+    assert "-o is given more than once" in capfd.readouterr().err

@@ -191,11 +191,11 @@ def test_fields_that_the_kernel_is_too_old_for():
     )
 
 
-def test_a_refused_field_is_dated_by_the_kernel_release(tmp_path):
+def test_a_refused_field_is_dated_by_the_kernel_release(tmp_path, monkeypatch):
     # No machine here has so old a kernel, so its answers are made up.
     host = MadeUpMachine(tmp_path).setting("osrelease", "5.10.0").host
     attempt = Attempt("it", DUMMY.replace(sample_type=SampleType.WEIGHT_STRUCT), host=host)
-    attempt.works = lambda attr=None, alone=False: attr is not None and not attr.sample_type
+    monkeypatch.setattr(Attempt, "works", lambda _, attr=None, alone=False: attr is not None and not attr.sample_type)
     assert "5.10.0, is too old for weight_struct, which came with Linux 5.12" in str(explain(attempt, errno.EINVAL))
 
 

@@ -1,6 +1,5 @@
 """A perf_event_open that failed."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from perfev.abi.attr import Attr
@@ -18,17 +17,16 @@ class Finding(NamedTuple):
     advice: str = ""
 
 
-@dataclass
-class Attempt:
+class Attempt(NamedTuple):
     """A call that failed. Diagnosis repeats it with changes, to see which change makes it work."""
 
     name: str
     attr: Attr
+    host: Host
     pid: int = 0
     cpu: int = -1
     group_fd: int = -1
     flags: int = OpenFlag.FD_CLOEXEC
-    host: Host = field(default_factory=Host)
     encoding: Encoding | None = None
     probe: str | None = None
 

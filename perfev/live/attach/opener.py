@@ -134,8 +134,8 @@ class Opener:
         from perfev.kernel.diagnosis.attempt import Attempt
         from perfev.kernel.diagnosis.opening import explain
 
-        call = attr, site.pid, site.cpu, leader, site.flags
-        return explain(Attempt(member.event.name, *call, self._host, member.encoding, member.event.probe), code)
+        place = site.pid, site.cpu, leader, site.flags
+        return explain(Attempt(member.event.name, attr, self._host, *place, member.encoding, member.event.probe), code)
 
     def _attr_at(self, site: Site, group: PlannedGroup, position: int) -> Attr:
         """It is the same for every thread and CPU, of which there can be thousands."""

@@ -3,11 +3,11 @@
 import enum
 import functools
 import numbers
-from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from perfev._native import OBJECTS
 from perfev._util.text import printable
+from perfev._util.values import Value
 from perfev.errors import NotCountedError
 
 if TYPE_CHECKING:
@@ -37,8 +37,7 @@ class Scope(str, enum.Enum):
 
 
 @functools.total_ordering
-@dataclass(repr=False, eq=False)
-class Count(_CountBase):
+class Count(_CountBase, Value):
     """One event's count, from :meth:`Counters.read`. Compared with a number, or as a condition, it is its ``value``.
 
     Example::
@@ -62,6 +61,20 @@ class Count(_CountBase):
     scope: Scope
     _value: int | float | None
 
+    def __init__(
+        self,
+        name: str,
+        raw: int,
+        enabled: int,
+        running: int,
+        unit: str,
+        user_only: bool,
+        scope: Scope,
+        _value: int | float | None,
+    ) -> None:
+        self.name, self.raw, self.enabled, self.running = name, raw, enabled, running
+        self.unit, self.user_only, self.scope, self._value = unit, user_only, scope, _value
+
     @property
     def counted(self) -> bool:
         """Whether it has a ``value``."""
@@ -83,23 +96,17 @@ class Count(_CountBase):
 
     def __eq__(self, other: Any) -> Any:
         if isinstance(other, Count):
-            return astuple(self) == astuple(other)
+            return self._as_tuple() == other._as_tuple()
         return self.value == other if _is_number(other) else NotImplemented
 
     def __lt__(self, other: Any) -> Any:
         return self.value < other if _is_number(other) else NotImplemented
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Count, (
-            self.name,
-            self.raw,
-            self.enabled,
-            self.running,
-            self.unit,
-            self.user_only,
-            self.scope,
-            self._value,
-        )
+        return Count, self._as_tuple()
+
+    def _as_tuple(self) -> tuple[object, ...]:
+        return self.name, self.raw, self.enabled, self.running, self.unit, self.user_only, self.scope, self._value
 
     def __repr__(self) -> str:
         text = f"{self._value_text()} {self.unit}".rstrip()

@@ -1,6 +1,5 @@
 """Groups of events as the kernel takes them: each on one PMU."""
 
-import dataclasses
 import enum
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -44,14 +43,14 @@ class Member(NamedTuple):
     has_default_rate: bool = False
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class PlannedGroup:
     """Members that are opened as one group, wherever the target is. The first leads."""
 
-    members: tuple[Member, ...]
-    pmu: Encoding
-    """The encoding of the member that decides where they can be opened."""
-    purpose: Purpose = Purpose.EVENTS
+    def __init__(self, members: tuple[Member, ...], pmu: Encoding, purpose: Purpose = Purpose.EVENTS) -> None:
+        self.members = members
+        self.pmu = pmu
+        """The encoding of the member that decides where they can be opened."""
+        self.purpose = purpose
 
     @property
     def can_multiplex(self) -> bool:

@@ -1,6 +1,5 @@
 """The one function that decides what Counters and Sampler open, and what pebs.check judges."""
 
-import dataclasses
 import errno
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -56,4 +55,4 @@ def _on_online_pmus(event: Event) -> Event:
     online = tuple(encoding for encoding in event.encodings if encoding.shared or encoding.cpus != ())
     if not online:
         raise TargetError(errno.ENODEV, f"cannot open {event.name}: every CPU of {event.encodings[0].pmu} is offline")
-    return dataclasses.replace(event, encodings=online)
+    return event._with(encodings=online)

@@ -1,7 +1,5 @@
 """Intel's top-down metrics, such as topdown-retiring, which open only in a group that the event slots leads."""
 
-import dataclasses
-
 from perfev.abi.event import Event
 from perfev.events import traits
 from perfev.host import Host
@@ -53,7 +51,7 @@ def _led_by_slots(group: PlannedGroup, host: Host) -> PlannedGroup:
     others = [member for member in group.members if member is not slots]
     if slots is None:
         attr = metrics[0].attr.replace(config=traits.SLOTS)
-        encoding = dataclasses.replace(metrics[0].encoding, attr=attr)
+        encoding = metrics[0].encoding._with(attr=attr)
         slots = Member(Event("slots", (encoding,)), encoding, attr, is_added=True)
 
     # The kernel takes pinned and exclusive only from the leader.
