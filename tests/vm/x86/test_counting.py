@@ -25,7 +25,6 @@ def test_counts_are_exact(events, target):
     assert count(*events, retired=EVENTS, target=target) == [EVENTS, EVENTS]
 
 
-@pytest.mark.filterwarnings("ignore::perfev.PerfevWarning")  # the small cores of a hybrid CPU lack this event
 def test_a_cache_event():
     assert count("L1-dcache-load-misses", retired=EVENTS) == [EVENTS]
 

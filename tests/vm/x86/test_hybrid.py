@@ -43,7 +43,6 @@ def test_an_event_of_one_type_counts_only_there(target):
     assert [each.raw for each in counters.read().values()] == [3000, 500]
 
 
-@pytest.mark.filterwarnings("ignore::perfev.PerfevWarning")
 @each_target
 def test_a_generic_event_that_one_type_lacks_counts_on_the_other_and_shows_its_coverage(target):
     with Counters("L1-dcache-load-misses", target=target) as counters:
@@ -70,9 +69,10 @@ def test_samples_come_from_both_types_under_one_name(event, target):
     assert set(samples.event_names.tolist()) == {event}
 
 
-@pytest.mark.filterwarnings("ignore::perfev.PerfevWarning")
 def test_sampling_a_generic_event_that_one_type_lacks():
-    with bare_sampler("L1-dcache-load-misses", period=250) as sampler:
+    with pytest.warns(perfev.PerfevWarning, match="cpu_atom"):
+        sampler = bare_sampler("L1-dcache-load-misses", period=250)
+    with sampler:
         retire_on_both()
     assert sampler.recording.samples["cpu"].tolist() == [BIG] * 12
 

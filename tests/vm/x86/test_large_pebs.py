@@ -3,7 +3,7 @@
 import pytest
 from vm.inside import GUEST, sysctl
 from vm.simpmu import cpu
-from vm.x86.common import BIG_CORE, bare_sampler, complaints, record
+from vm.x86.common import BIG_CORE, bare_sampler, record
 
 import perfev
 from perfev import Cpus, Process, Thread, mem, pebs
@@ -136,9 +136,9 @@ def test_set_period_on_a_buffered_event():
     assert sampler.recording.samples["period"].tolist() == [1000] * 5 + [200] * 7
 
 
-def test_a_bpf_filter_is_not_bypassed_in_silence():
+def test_buffered_samples_bypass_a_bpf_filter_with_a_warning():
     with bpf.returning(bpf.PERF_EVENT, 0) as drop_all, bare_sampler(EVENT, period=PERIOD, target=Thread()) as sampler:
-        with complaints() as said:
+        with pytest.warns(perfev.PerfevWarning, match="large PEBS"):
             sampler.attach_bpf(EVENT, drop_all)
         cpu.retire(10 * PERIOD)
-    assert len(sampler.recording.samples) == 0 or any("PEBS" in text for text in said)
+    assert len(sampler.recording.samples) == 10

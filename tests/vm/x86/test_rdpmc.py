@@ -25,7 +25,7 @@ def test_a_thread_reads_its_own_counter(event):
             cpu.retire(1000)
             value, by_rdpmc = read(counters)
             assert value == done * 1000
-            assert by_rdpmc or IS_HYBRID  # see test_hybrid.py for why it is not safe there
+            assert by_rdpmc != IS_HYBRID  # see test_hybrid.py for why it is not safe there
 
 
 def test_another_thread_asks_the_kernel():

@@ -3,20 +3,19 @@
 import pytest
 from vm.inside import sysctl
 from vm.simpmu import cpu
-from vm.x86.common import SAMPLES_OF_TWO_CHILDREN, complaints, record_two_children, wrong_pids
+from vm.x86.common import SAMPLES_OF_TWO_CHILDREN, record_two_children, wrong_pids
 
 import perfev
 from perfev import pebs
+from perfev.records import SwitchCpuWide
 
 
 def assert_reattribute_declines(recording):
-    after = recording
-    with complaints() as said:
+    with pytest.warns(perfev.PerfevWarning, match="time of the drain"):
         after = pebs.reattribute(recording)
-    assert said
     assert after.samples["pid"].tolist() == recording.samples["pid"].tolist()
     assert after.samples["tid"].tolist() == recording.samples["tid"].tolist()
-    assert "reattributed" not in after.samples or not after.samples["reattributed"].any()
+    assert not after.samples["reattributed"].any()
 
 
 @pytest.mark.parametrize(("callback", "wrong"), [(1, 0), (0, SAMPLES_OF_TWO_CHILDREN)], ids=["callback", "no callback"])
@@ -36,7 +35,11 @@ def test_samples_that_never_waited_have_their_own_times():
     recording = record_two_children(fields="ip,tid,time,cpu,data_page_size")
     assert not cpu.last_record_was_buffered()
     after = pebs.reattribute(recording)
-    assert after.samples["reattributed"].all()
+    # This clock stands still while a tick is late. A sample with the very time of a switch could be on either side.
+    switch_times = {switch.time for switch in recording.records(SwitchCpuWide)}
+    can_be_placed = [time not in switch_times for time in recording.samples["time"].tolist()]
+    assert any(can_be_placed)
+    assert after.samples["reattributed"].tolist() == can_be_placed
     assert wrong_pids(after) == 0
 
 
