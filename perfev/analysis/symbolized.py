@@ -7,10 +7,11 @@ import numpy as np
 
 from perfev.records.columns import Columns
 from perfev.records.samples import Samples
-from perfev.tables.arrays import Array, Ragged
+from perfev.tables.arrays import Array, Ragged, spans
 from perfev.tables.printing import TextTable
 
 UNKNOWN = "unknown"
+INLINE = "inline"
 _SHOWN_COLUMNS = "event", "time", "pid", "tid", "comm", "dso", "symbol", "stack"
 
 
@@ -25,6 +26,7 @@ class Symbolized(Samples):
     """The samples that :func:`symbolize` was given, with more columns. A name that is not known is "unknown".
 
     - ``comm``, ``dso`` and ``symbol`` are :class:`Labels`, and ``frame`` is the row of :attr:`frames` for ``ip``.
+      In inlined code, ``symbol`` is the function into which it was inlined, and ``frame`` is the innermost call.
     - With call chains, ``stack`` lists rows of :attr:`frames`, innermost first, and ``truncated`` marks the stacks
       that are seen to stop short.
     - With branch stacks, ``branch_from`` and ``branch_to`` list a row of :attr:`frames` for each branch.
@@ -35,24 +37,43 @@ class Symbolized(Samples):
     """
 
     frames: Columns
-    """Each distinct place in the code, with the columns ``dso``, ``symbol``, ``kernel``, ``path`` and ``offset``.
-    The offset is the position in that file, or the address if there is no file. A caller's is within its call."""
+    """Each distinct place in the code, with these columns:
+
+    - ``dso``, ``symbol``, ``kernel`` and ``path``;
+    - ``kind``, which is "native", "inline", "kernel" or "jit". The row after an inlined call is that of its caller;
+    - ``offset``, the position in the file at ``path``, or the address in memory if there is no file;
+    - ``address``, the address in the ELF file as ``addr2line`` takes it, with a gap if that file was not read;
+    - ``file`` and ``line`` of the source, which are "unknown" and a gap without ``lines=True``.
+
+    A caller's offset, address and line are those of its call."""
+    has_lines: bool = False
+    """Whether :func:`symbolize` was asked for lines."""
     problems: Mapping[str, str]
-    """For each file that could not be used, the reason."""
+    """For each file that could not be used, or that lacks lines which were asked for, the reason."""
     _image_numbers: Array
     """For each frame, which of ``_placements`` is that of its image."""
     _placements: list[Placement]
 
     @property
     def stacks(self) -> Ragged:
-        """The ``stack`` column. Without call chains, each sample has a stack of just its own frame.
+        """The ``stack`` column. Without call chains, each sample has a stack of just the frames at its ``ip``.
 
         >>> samples.frames["symbol"][samples.stacks[0]].tolist()
         ['parse', 'main']
         """
         if "stack" in self:
             return self.ragged("stack")
-        return Ragged(np.arange(len(self) + 1), self["frame"])
+        return self._own_frames()
+
+    def _own_frames(self) -> Ragged:
+        """For each sample, the inlined calls in which it was taken, and then the function that holds them."""
+        firsts = self["frame"]
+        if not self.has_lines:
+            return Ragged(np.arange(len(self) + 1), firsts)
+        holders = np.flatnonzero(self.frames["kind"] != INLINE)
+        depths = holders[holders.searchsorted(np.arange(len(self.frames)))][firsts] - firsts + 1
+        offsets, rows = spans(firsts, depths)
+        return Ragged(offsets, rows.astype(np.int32))
 
     @property
     def unknown_share(self) -> float:

@@ -41,6 +41,7 @@ class Symbolizer:
     Each mapping is announced in only one batch, so a Symbolizer remembers them. Give it every batch of
     :func:`perfev.stream` or :meth:`Sampler.batches`, in order. It reads a file again if that changes meanwhile.
 
+    :param lines: whether frames get a file and a line, and each inlined call a frame. It needs the extra "lines".
     :param symfs: a folder that stands for the root of the recorded machine.
     :param debug_dirs: more folders like /usr/lib/debug or perf's build-id cache.
     :param kallsyms: a copy of the recorded machine's /proc/kallsyms.
@@ -54,6 +55,7 @@ class Symbolizer:
     def __init__(
         self,
         *,
+        lines: bool = False,
         symfs: Path | None = None,
         debug_dirs: Path | Iterable[Path] = (),
         kallsyms: Path | None = None,
@@ -68,6 +70,11 @@ class Symbolizer:
         if kallsyms is not None and not os.path.isfile(kallsyms):
             raise FileNotFoundError(errno.ENOENT, "kallsyms= is not a file", os.fspath(kallsyms))
         self._options = Options(folders, None if kallsyms is None else os.path.abspath(kallsyms), demangle)
+        if lines:
+            from perfev.binary import libdw
+
+            libdw.library()  # a missing library shows now, and not after a long recording has been read
+        self._lines = lines
         self._tasks = Tasks()
         self._readings = Readings()
         self._resolver: Resolver | None = None
@@ -81,7 +88,7 @@ class Symbolizer:
         sideband = sideband_of(recording)
         if self._resolver is None:
             _warn_of_missing_mappings(recording, sideband)
-            self._resolver = Resolver(recording.metadata, self._options)
+            self._resolver = Resolver(recording.metadata, self._options, lines=self._lines)
         self._resolver.notice(recording.metadata, sideband.mappings)
 
         # Decoding these columns together takes one pass over the samples' bytes, instead of one for each.
@@ -96,7 +103,8 @@ class Symbolizer:
         symbolized = Symbolized.__new__(Symbolized)
         vars(symbolized).update(samples.with_columns(valid=None, **columns).__getstate__())
         symbolized.frames = resolved.frames
-        symbolized.problems = self._resolver.sources.problems
+        symbolized.problems = self._resolver.problems
+        symbolized.has_lines = self._lines
         symbolized._image_numbers = resolved.image_numbers
         symbolized._placements = resolved.placements
         _warn_of_gaps(recording, symbolized)
@@ -104,6 +112,8 @@ class Symbolizer:
 
     def lookup(self, addresses: ArrayLike, pid: ArrayLike) -> Columns:
         """Name any addresses, by the mappings at the end of the last batch. The rows are like those of ``frames``.
+
+        With lines, the row is that of the innermost inlined call.
 
         :param addresses: one address, or many.
         :param pid: one process, or one for each address. The kernel's addresses are found under any, and under -1.
@@ -128,6 +138,7 @@ class Symbolizer:
 def symbolize(
     recording: Recording,
     *,
+    lines: bool = False,
     symfs: Path | None = None,
     debug_dirs: Path | Iterable[Path] = (),
     kallsyms: Path | None = None,
@@ -139,6 +150,7 @@ def symbolize(
     gives "unknown" and a warning.
 
     :param recording: from a :class:`Sampler` or from :func:`load`. For batches, use a :class:`Symbolizer`.
+    :param lines: whether frames get a file and a line, and each inlined call a frame. It needs the extra "lines".
     :param symfs: a folder that stands for the root of the recorded machine.
     :param debug_dirs: more folders like /usr/lib/debug or perf's build-id cache.
     :param kallsyms: a copy of the recorded machine's /proc/kallsyms.
@@ -148,7 +160,8 @@ def symbolize(
     >>> samples["symbol"][0], samples["dso"][0]
     ('malloc', 'libc.so.6')
     """
-    return Symbolizer(symfs=symfs, debug_dirs=debug_dirs, kallsyms=kallsyms, demangle=demangle)(recording)
+    symbolizer = Symbolizer(lines=lines, symfs=symfs, debug_dirs=debug_dirs, kallsyms=kallsyms, demangle=demangle)
+    return symbolizer(recording)
 
 
 def check_is_recording(recording: object, function: str) -> None:
@@ -211,7 +224,7 @@ def _frame_columns(
 ) -> dict[str, Column]:
     own = locations["frame"].astype(np.intp)  # NumPy would convert it again for each use as an index
     dso_of_location = resolved.frames["dso"][resolved.innermost]
-    symbol_of_location = resolved.frames["symbol"][resolved.innermost]
+    symbol_of_location = resolved.frames["symbol"][resolved.outermost]
     columns: dict[str, Column] = {
         "dso": dso_of_location[own],
         "symbol": symbol_of_location[own],

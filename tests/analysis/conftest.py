@@ -22,3 +22,14 @@ def recording():
 @pytest.fixture(scope="session")
 def samples(recording):
     return perfev.symbolize(recording)
+
+
+@pytest.fixture(scope="session")
+def inlined_recording():
+    requirements.require("perf_event", "libdw", "program:cc")
+    return programs.profile(programs.built("inlined.c", "-g"), "40000000", event="cpu-clock:u")
+
+
+@pytest.fixture(scope="session")
+def inlined_samples(inlined_recording):
+    return perfev.symbolize(inlined_recording, lines=True)

@@ -41,6 +41,13 @@ def built(source, *flags, name=None, compiler=None):
     return path
 
 
+def line_of(comment):
+    """The number of the line of inlined.c or inlined.h that has that comment."""
+    lines = [enumerate((SOURCES / name).read_text().splitlines(), start=1) for name in ("inlined.c", "inlined.h")]
+    (number,) = [number for numbered in lines for number, line in numbered if f"/* {comment}" in line]
+    return number
+
+
 def plugin(work):
     return built("plugin.c", "-shared", "-fPIC", f"-DWORK={work}", name=f"{work}.so")
 

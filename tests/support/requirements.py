@@ -4,6 +4,7 @@ Beside the names below there are "program:NAME", "module:NAME" and "pmu:NAME".
 """
 
 import ctypes
+import ctypes.util
 import functools
 import importlib.util
 import mmap
@@ -59,6 +60,7 @@ _REQUIREMENTS = {
     "corpus": (CORPUS.is_dir, "the corpus of outside recordings (PERFEV_CORPUS)", True),
     "workload": (lambda: "PERFEV_WORKLOAD" in os.environ or bool(shutil.which("cc")), "a C compiler", True),
     "libpfm": (libpfm.is_installed, "libpfm4", True),
+    "libdw": (lambda: bool(importlib.util.find_spec("_drgn") or ctypes.util.find_library("dw")), "libdw", True),
     "huge_pages": (_has_huge_pages, "transparent huge pages of 2 MiB", True),
     "breakpoints": (_has_breakpoints, "x86's debug registers", False),
     "cgroups": (_has_cgroups, "a cgroup hierarchy that it may change", True),

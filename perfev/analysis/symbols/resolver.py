@@ -6,14 +6,19 @@ import numpy as np
 
 from perfev.analysis.grouping import distinct, groups
 from perfev.analysis.spaces.locate import Located, Place
-from perfev.analysis.symbolized import Placement
-from perfev.analysis.symbols.images import Image, Images, bias_of
+from perfev.analysis.symbolized import INLINE, Placement
+from perfev.analysis.symbols.binaries import Binary
+from perfev.analysis.symbols.frames import Frames, scattered_labels
+from perfev.analysis.symbols.images import Image, Images, Kind, bias_of
 from perfev.analysis.symbols.machine import KERNEL_NAME
 from perfev.analysis.symbols.sources import Options, Sources
 from perfev.records.columns import Columns
 from perfev.records.kinds import Mmap
 from perfev.records.metadata import Metadata
 from perfev.tables.arrays import Array, Column, Labels, Ragged, spans
+
+_KINDS = "native", INLINE, "kernel", "jit"
+_NO_ADDRESS = np.uint64(2**64 - 1)
 
 
 class Resolved(NamedTuple):
@@ -28,6 +33,12 @@ class Resolved(NamedTuple):
     """For each row of ``frames``, which of ``placements`` is that of its image."""
     placements: list[Placement]
 
+    @property
+    def outermost(self) -> Array:
+        """For each location, its last row of ``frames``, which is that of the function with the symbol."""
+        rows: Array = self.innermost + self.depths - 1
+        return rows
+
     def stacks(self, locations: Ragged) -> Ragged:
         """Replace each location in those lists by all of its frames."""
         firsts = self.innermost.take(locations.values)
@@ -40,9 +51,20 @@ class Resolved(NamedTuple):
 class Resolver:
     """Names the locations of one recording, batch after batch."""
 
-    def __init__(self, metadata: Metadata, options: Options) -> None:
+    def __init__(self, metadata: Metadata, options: Options, *, lines: bool) -> None:
         self.sources = Sources(metadata, options)
         self._images = Images()
+        self._lines = None
+        if lines:
+            from perfev.analysis.symbols.lines import LineSources
+
+            self._lines = LineSources(metadata, options)
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """For each file that lacks names or lines, the reason."""
+        line_problems = self._lines.problems if self._lines else {}
+        return line_problems | self.sources.problems
 
     def notice(self, metadata: Metadata, mappings: list[Mmap]) -> None:
         """Learn from all mappings of a batch, whether or not a sample fell in them."""
@@ -61,32 +83,43 @@ class Resolver:
         # A spot is one distinct offset of one image. Each image's source names all of its spots in one call.
         image_numbers = image_numbers[examples]
         offsets = offsets[examples]
+        addresses = np.full(len(examples), _NO_ADDRESS)
         depths = np.ones(len(examples), np.int64)
-        named = []
+        found = []
         for number, spots in groups(image_numbers):
-            found = self.sources.of(images[number], example_places[number]).names(offsets[spots])
-            if found.depths is not None:
-                depths[spots] = found.depths
-            named.append((spots, found.symbols))
+            addresses[spots], frames = self._frames_at(images[number], example_places[number], offsets[spots])
+            if frames.depths is not None:
+                depths[spots] = frames.depths
+            found.append((spots, frames))
 
         firsts = np.cumsum(depths) - depths
-        symbol_codes = np.zeros(depths.sum(), np.int32)
-        symbol_names: list[str] = []
-        for spots, symbols in named:
-            _, rows = spans(firsts[spots], depths[spots])
-            symbol_codes[rows] = symbols.codes + len(symbol_names)
-            symbol_names += symbols.names
-
+        parts = [(spans(firsts[spots], depths[spots])[1], frames) for spots, frames in found]
         image_numbers = np.repeat(image_numbers, depths)
+        addresses = np.repeat(addresses, depths)
+        count = len(image_numbers)
+        kinds = np.full(count, _KINDS.index(INLINE), np.int32)
+        outermost = firsts + depths - 1
+        kinds[outermost] = np.array([_KINDS.index(_kind_of(image)) for image in images])[image_numbers[outermost]]
+        lines = np.zeros(count, np.int32)
+        for rows, frames in parts:
+            if frames.lines is not None:
+                lines[rows] = frames.lines
+
+        has_address = addresses != _NO_ADDRESS
         columns: dict[str, Column] = {
             "dso": Labels(image_numbers, [image.dso for image in images]),
-            "symbol": Labels(symbol_codes, symbol_names),
+            "symbol": scattered_labels(count, [(rows, frames.symbols) for rows, frames in parts]),
             "offset": np.repeat(offsets, depths),
             "kernel": np.array([image.is_kernel for image in images], bool)[image_numbers],
             "path": Labels(image_numbers, [image.path for image in images]),
+            "kind": Labels(kinds, _KINDS),
+            "address": np.where(has_address, addresses, np.uint64(0)),
+            "file": scattered_labels(count, [(rows, frames.files) for rows, frames in parts]),
+            "line": lines,
         }
+        valid = {"address": has_address, "line": lines > 0}
         return Resolved(
-            Columns(columns, title="frames", formats={"offset": "hex"}),
+            Columns(columns, valid=valid, title="frames", formats={"offset": "hex"}),
             firsts.astype(np.int32)[spot_of_location],
             depths[spot_of_location],
             image_numbers,
@@ -95,6 +128,17 @@ class Resolver:
                 for image, place in zip(images, example_places, strict=True)
             ],
         )
+
+    def _frames_at(self, image: Image, place: Place, offsets: Array) -> tuple[Array, Frames]:
+        """The address that each offset has in the image's ELF file, and the frames there."""
+        source = self.sources.of(image, place)
+        names = source.names(offsets)
+        if not isinstance(source, Binary):
+            return np.full(len(offsets), _NO_ADDRESS), Frames(names.symbols, names.depths)
+        addresses = source.addresses(offsets)
+        if self._lines is None:
+            return addresses, Frames(names.symbols)
+        return addresses, self._lines.frames(image, place, addresses, names.symbols)
 
     def _images_of(self, places: list[Place]) -> tuple[list[Image], list[Place], Array, Array]:
         """The distinct images with one place of each, and for every place the number of its image and its bias."""
@@ -110,3 +154,10 @@ class Resolver:
             image_of_place.append(numbers[image])
             biases.append(bias_of(image, place))
         return list(numbers), example_places, np.array(image_of_place, np.int32), np.array(biases, np.uint64)
+
+
+def _kind_of(image: Image) -> str:
+    """The kind of the frames in an image that are not inlined calls."""
+    if image.is_kernel:
+        return "kernel"
+    return "jit" if image.kind == Kind.JIT else "native"
