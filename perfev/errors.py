@@ -18,6 +18,8 @@ class Remedy(enum.Enum):
     SYMFS_ROOT = "symfs='/'"
     KALLSYMS = "kallsyms="
     RING_SIZE = "ring_size"
+    INCLUSIVE = "inclusive=True"
+    SOURCE_DIRS = "source_dirs="
 
 
 class Message(str):

@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from perfev.analysis.annotation.listing import Annotation
+    from perfev.analysis.annotation.shares import annotate
     from perfev.analysis.exports.flame import flamegraph_html, write_flamegraph
     from perfev.analysis.exports.folded import write_folded
     from perfev.analysis.exports.parquet import write_parquet
@@ -17,9 +19,11 @@ if TYPE_CHECKING:
     from perfev.analysis.totals import top
 
 __all__ = [
+    "Annotation",
     "Pages",
     "Symbolized",
     "Symbolizer",
+    "annotate",
     "by_mapping",
     "by_node",
     "by_page",
@@ -39,6 +43,8 @@ __all__ = [
 
 # A script uses few of these, and importing them all would take longer than many analyses do.
 _NAMES_BY_MODULE = {
+    "annotation.listing": ["Annotation"],
+    "annotation.shares": ["annotate"],
     "exports.flame": ["flamegraph_html", "write_flamegraph"],
     "exports.folded": ["write_folded"],
     "exports.parquet": ["write_parquet"],

@@ -61,11 +61,9 @@ class Symbolizer:
         kallsyms: Path | None = None,
         demangle: bool = True,
     ) -> None:
-        if isinstance(debug_dirs, str | os.PathLike):
-            debug_dirs = [debug_dirs]
         folders = Folders(
             symfs=None if symfs is None else _existing_folder(symfs, "symfs").rstrip("/"),
-            debug_dirs=tuple(_existing_folder(folder, "debug_dirs") for folder in debug_dirs),
+            debug_dirs=existing_folders(debug_dirs, "debug_dirs"),
         )
         if kallsyms is not None and not os.path.isfile(kallsyms):
             raise FileNotFoundError(errno.ENOENT, "kallsyms= is not a file", os.fspath(kallsyms))
@@ -168,6 +166,13 @@ def check_is_recording(recording: object, function: str) -> None:
     if not isinstance(recording, Recording):
         hint = "; recording.select(mask) keeps its mappings" if isinstance(recording, Samples) else ""
         raise TypeError(f"{function}() takes a Recording, not {type(recording).__name__}{hint}")
+
+
+def existing_folders(paths: Path | Iterable[Path], keyword: str) -> tuple[str, ...]:
+    """The value of a keyword that takes one folder or several, as absolute paths."""
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    return tuple(_existing_folder(path, keyword) for path in paths)
 
 
 def _existing_folder(path: Path, keyword: str) -> str:

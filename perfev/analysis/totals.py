@@ -8,6 +8,7 @@ import numpy as np
 from perfev.abi.enums import SampleType
 from perfev.analysis.grouping import counts, distinct, sum_type, sums
 from perfev.analysis.members import Readings, member_names, samples_of_event
+from perfev.analysis.srclines import SOURCE_KEYS, short_srclines, srclines
 from perfev.analysis.stacks.copies import warn_if_not_unwound
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbolizer import symbolize
@@ -17,7 +18,7 @@ from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Column, Labels, Ragged
 
-_FROM_SYMBOLS = {"comm", "dso", "symbol"}
+_FROM_SYMBOLS = {"comm", "dso", "symbol", "path", "offset", "kernel", "kind", "address", *SOURCE_KEYS}
 _FORMATS = {"share": "percent", "offset": "hex", "bytes": "size"}
 
 
@@ -51,8 +52,9 @@ def top(
     added together. With several, the table starts with an ``event`` column and has the rows of one after those of
     another, and a share is of its own event.
 
-    :param samples: samples or a Recording. A Recording is symbolized first if ``by`` calls for that.
-    :param by: columns of the samples, or of their frames.
+    :param samples: samples or a Recording. A Recording is symbolized first if ``by`` calls for that, with lines
+        if it calls for those.
+    :param by: columns of the samples, or of their frames, or "srcline" for a file and line such as "parse.c:12".
     :param event: only the event with this name. It may be a member of a group such as "{cycles,instructions}:S",
         whose counts its leader's samples carry.
     :param weight: the column to add up. Where an event has no period, shares are of its samples.
@@ -67,14 +69,24 @@ def top(
         samples = _prepared(samples, names, event, inclusive=inclusive)
     if not isinstance(samples, Samples):
         raise TypeError(f"top() takes samples or a Recording, not {type(samples).__name__}")
-    return totals(samples_of_event(samples, event), names, weight, inclusive=inclusive).table
+    table = totals(samples_of_event(samples, event), names, weight, inclusive=inclusive).table
+    if "srcline" in _keys_of_frames(samples, names):
+        whole = table["srcline"].tolist()
+        short = short_srclines(whole)
+        table = table.with_columns(srcline=Labels.of([short[text] for text in whole]))
+    return table
+
+
+def check_has_lines(samples: Symbolized, purpose: str) -> None:
+    if not samples.has_lines:
+        raise EventError(f"{purpose} needs source lines; give the Recording, or symbolize it with lines=True")
 
 
 def _prepared(recording: Recording, names: list[str], event: str | None, *, inclusive: bool) -> Samples:
     """The samples of a recording, with the columns that these totals need."""
     samples = recording.samples
     if inclusive or any(name not in samples for name in _FROM_SYMBOLS.intersection(names)):
-        return symbolize(recording)
+        return symbolize(recording, lines=any(name in SOURCE_KEYS and name not in samples for name in names))
     if event in member_names(samples):
         return samples.with_columns(read_delta=Readings().deltas(recording))
     return samples
@@ -144,19 +156,42 @@ def _totals_of_events(events: Labels, weights: Array) -> tuple[Array, list[str]]
 def _keys(samples: Samples, names: Sequence[str]) -> Columns:
     """Those columns of the samples, or else of their frames."""
     columns: dict[str, Column] = {}
+    masks = {name: samples.valid(name) for name in names if name in samples}
     for name in names:
         if name == "event":
             columns[name] = samples.event_names
-        elif name not in samples and isinstance(samples, Symbolized) and name in samples.frames:
-            columns[name] = samples.frames[name][samples["frame"]]
+        elif isinstance(samples, Symbolized) and name not in samples and _keys_of_frames(samples, [name]):
+            own = _frame_keys(samples, [name])[samples["frame"]]
+            columns[name], masks[name] = own[name], own.valid(name)
         elif name not in samples and name in _FROM_SYMBOLS:
-            raise EventError(f"these samples have no {name!r}; perfev.symbolize(recording) adds it")
+            arguments = "recording, lines=True" if name in SOURCE_KEYS else "recording"
+            raise EventError(f"these samples have no {name!r}; perfev.symbolize({arguments}) adds it")
         elif isinstance(samples[name], Ragged):
             raise EventError(f"cannot total by {name!r}, which holds lists")
         else:
             columns[name] = samples[name]
-    masks = {name: samples.valid(name) for name in names if name in samples}
     return Columns(columns, valid={name: mask for name, mask in masks.items() if not mask.all()})
+
+
+def _keys_of_frames(samples: Samples, names: Sequence[str]) -> list[str]:
+    """Those of the names that the samples' frames can give. A column of the user's own hides a source key."""
+    if not isinstance(samples, Symbolized):
+        return []
+    names = [name for name in names if not (name in SOURCE_KEYS and name in samples)]
+    return [name for name in names if name in samples.frames or name == "srcline"]
+
+
+def _frame_keys(samples: Symbolized, names: Sequence[str]) -> Columns:
+    """Those keys, with a row for each frame."""
+    frames = samples.frames
+    for name in names:
+        if name in SOURCE_KEYS:
+            check_has_lines(samples, f"a total by {name!r}")
+    if "srcline" in names:
+        frames = frames.with_columns(srcline=srclines(frames))
+    masks = {name: frames.valid(name) for name in names}
+    valid = {name: mask for name, mask in masks.items() if not mask.all()}
+    return Columns({name: frames[name] for name in names}, valid=valid)
 
 
 def _stack_keys(samples: Samples, names: Sequence[str]) -> tuple[Columns, Array]:
@@ -164,11 +199,11 @@ def _stack_keys(samples: Samples, names: Sequence[str]) -> tuple[Columns, Array]
 
     A key that recurs in one stack, as it does in a recursive function, is given only once.
     """
-    if not isinstance(samples, Symbolized) or not any(name in samples.frames for name in names):
+    if not isinstance(samples, Symbolized) or not _keys_of_frames(samples, names):
         raise EventError("inclusive totals need symbolized samples, and a column of their frames such as 'symbol'")
     warn_if_not_unwound(samples)
     stacks = samples.stacks
-    frame_keys = Columns({name: samples.frames[name] for name in names if name in samples.frames})
+    frame_keys = _frame_keys(samples, _keys_of_frames(samples, names))
     _, key_of_frame = distinct(*_as_integers(frame_keys))
     rows = stacks.rows
     once, _ = distinct(rows, key_of_frame[stacks.values])
@@ -179,7 +214,8 @@ def _stack_keys(samples: Samples, names: Sequence[str]) -> tuple[Columns, Array]
     if not other_names:
         return frame_keys, rows
     sample_keys = _keys(samples, other_names)[rows]
-    return sample_keys.with_columns(**{name: frame_keys[name] for name in frame_keys.columns}), rows
+    valid = {name: frame_keys.valid(name) for name in frame_keys.columns}
+    return sample_keys.with_columns(valid=valid, **{name: frame_keys[name] for name in frame_keys.columns}), rows
 
 
 def _as_integers(keys: Columns) -> list[Array]:

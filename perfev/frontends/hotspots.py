@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from perfev._util.text import printable
-from perfev.analysis import Symbolized, top
+from perfev.analysis import Symbolized
 from perfev.analysis.members import Readings, member_names, samples_of_event
+from perfev.analysis.srclines import short_srclines
+from perfev.analysis.totals import totals as totals_by
+from perfev.frontends.line_quality import LineQuality
 from perfev.frontends.stack_quality import StackQuality
 from perfev.frontends.tally import Tally
 from perfev.records.columns import Columns
@@ -63,6 +66,7 @@ class Hotspots:
         self._events: dict[str, dict[Key, _Totals]] = {}
         self._key_alignment = ""
         self._stacks = StackQuality()
+        self._lines = LineQuality()
         self._unknown_symbols = 0
         self._has_latencies = False
         self._readings = Readings()
@@ -80,6 +84,7 @@ class Hotspots:
             return
         if isinstance(samples, Symbolized):
             self._stacks.add(samples)
+            self._lines.add(samples)
             if "symbol" in self._by:
                 self._unknown_symbols += round(samples.unknown_share * len(samples))
 
@@ -104,7 +109,7 @@ class Hotspots:
 
     def _rows(self, samples: Samples, weight: str, *, inclusive: bool) -> Iterator[tuple[_Totals, int, int]]:
         """For each row of this batch: its totals so far, and the samples and the weight that the batch adds."""
-        table = top(samples, ["event", *self._by], weight=weight, inclusive=inclusive)
+        table = totals_by(samples, ["event", *self._by], weight, inclusive=inclusive).table
         self._key_alignment = "".join("<" if isinstance(table[name], Labels) else ">" for name in self._by)
         cells = [_as_text(table, name) for name in ("event", *self._by)]
         amounts = zip(table["samples"].tolist(), table[weight].tolist(), strict=True)
@@ -115,6 +120,10 @@ class Hotspots:
             yield rows[key], count, amount
 
     def _event_table(self, event: str, rows: dict[Key, _Totals]) -> TextTable:
+        rows = self._with_short_srclines(rows)
+        for totals in rows.values():
+            # In inlined code a sample has the symbol of one frame and the line of another, a pair that no stack has.
+            totals.with_callees = max(totals.with_callees, totals.weight) if self._children else 0
         one_percent = sum(totals.weight for totals in rows.values()) / 100 or 1
         ranked = sorted(rows.items(), key=lambda item: (-item[1].with_callees, -item[1].weight, item[0]))
         lines = []
@@ -132,6 +141,14 @@ class Hotspots:
         alignment = ">" * len(numbers) + self._key_alignment
         return TextTable(title, [*numbers, *self._by], lines, alignment, footer, MAX_CELL if self._limit else UNCUT)
 
+    def _with_short_srclines(self, rows: dict[Key, _Totals]) -> dict[Key, _Totals]:
+        """Only after the last batch is it known which files have the same name."""
+        if "srcline" not in self._by:
+            return rows
+        at = self._by.index("srcline")
+        short = short_srclines(key[at] for key in rows)
+        return {(*key[:at], short[key[at]], *key[at + 1 :]): totals for key, totals in rows.items()}
+
     def _tables(self) -> list[TextTable]:
         return [self._event_table(event, rows) for event, rows in self._events.items() if rows]
 
@@ -148,6 +165,7 @@ class Hotspots:
             notes.append(f"no samples of {names}")
         if self._unknown_symbols:
             notes.append(f"{self._unknown_symbols / self.tally.samples:.1%} of the samples have no known symbol")
+        notes += self._lines.notes()
         notes += self._stacks.notes(even_if_few=self._children)
         return [printable(note) for note in notes]
 

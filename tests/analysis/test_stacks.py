@@ -7,9 +7,6 @@ import perfev
 from perfev import BranchSampleType, CpuMode, SampleType, Software
 from perfev import CallchainContext as Context
 from perfev.analysis import flamegraph_html, top
-from perfev.analysis.symbols.source import Names
-from perfev.analysis.symbols.sources import Sources
-from perfev.tables.arrays import Labels
 
 from support import needs
 from support.programs import STACK_FIELDS, Script, built, profile, stack_names
@@ -189,19 +186,3 @@ def test_an_empty_lbr_leaves_the_frames_that_the_kernel_walked():
     script.sample(5, KERNEL, Context.KERNEL, KERNEL, Context.USER, mode=CpuMode.KERNEL, more=branches())
     stacks = [stack.tolist() for stack in perfev.lbr.call_stacks(script.recording())]
     assert stacks == [[KERNEL, 0x2000], [0x1010], [0x3000], [KERNEL]]
-
-
-def test_one_location_can_give_several_frames(monkeypatch):
-    class Inlining:
-        """Odd offsets are in a function that was inlined."""
-
-        def names(self, offsets):
-            depths = (offsets % 2 + 1).astype(int)
-            return Names(Labels.of([name for depth in depths for name in ["inlined", "outer"][-depth:]]), depths)
-
-    monkeypatch.setattr(Sources, "of", lambda *arguments: Inlining())
-    script = mapped().sample(5, 0x1001, 0x1001, 0x2001, 0x3002).sample(5, 0x1002).sample(5, 0x2001)
-    samples = perfev.symbolize(script.recording())
-    assert files(samples) == ["aabcc", "a", "bb"]
-    assert stack_names(samples)[0] == ["inlined", "outer", "outer", "inlined", "outer"]
-    assert samples["symbol"].tolist() == ["inlined", "outer", "inlined"]

@@ -11,9 +11,10 @@ from perfev.binary.build_id import build_id_in
 from perfev.binary.demangling import demangle
 from perfev.binary.files import open_elf
 
-from support.programs import Script
+from support.programs import Script, line_of
 
 BASE = 0x7F00_0000_0000
+CONTEXT_USER = 2**64 - 512
 
 
 def recording_in(path, count):
@@ -59,3 +60,23 @@ def compare(path, count=3000, reference=None, **keywords):
     ours = places(samples)
     theirs = llvm_places(reference or path, ours)
     return samples, theirs, {address: found for address, found in ours.items() if found != theirs[address]}
+
+
+def known_lines(*paths):
+    """For builds of inlined.c: 1 sample in holder's first call, 3 in its second, and 1 in main's call of holder."""
+    script = Script()
+    for pid, path in enumerate(paths, start=1):
+        samples = perfev.symbolize(recording_in(path, 2000), lines=True)
+        ip_of = {
+            tuple(samples.frames["line"][rows]): ip for ip, rows in zip(samples["ip"], samples.stacks, strict=True)
+        }
+        inlined = line_of("the hot loop"), line_of("calls innermost")
+        main = ip_of[line_of("calls holder"),]
+        with open_elf(str(path)) as elf:
+            script.comm(pid, path.name).mmap(pid, BASE, elf.size, str(path), build_id=build_id_in(elf))
+        for call in ["calls middle:"] + ["calls middle for longer"] * 3:
+            ip = ip_of[(*inlined, line_of(call))]
+            # The return address is past the call, whose line must be found all the same.
+            script.sample(pid, ip, CONTEXT_USER, ip, main + 1)
+        script.sample(pid, main, CONTEXT_USER, main)
+    return script.recording()

@@ -22,7 +22,8 @@ def write_parquet(samples: Recording | Columns | Iterable[Recording | Columns], 
     """Write samples, or any other table, as Parquet. It needs the ``arrow`` extra.
 
     The ``event`` column holds the event's name. For symbolized samples, ``stack``, ``branch_from`` and ``branch_to``
-    hold lists of ``dso``, ``symbol`` and ``offset``.
+    hold lists of ``dso``, ``symbol`` and ``offset``. With lines, those and the samples themselves also have ``kind``,
+    ``file`` and ``line``.
 
     :param samples: a Recording or a table, or batches of them, of which only one is in memory at a time.
     :param path: a path or a binary file object.
@@ -67,6 +68,11 @@ def _arrow_table(rows: Columns) -> Any:
     if isinstance(rows, Symbolized):
         del columns["frame"]
         frames = Columns({name: rows.frames[name] for name in ("dso", "symbol", "offset")})
+        if rows.has_lines:
+            source = {name: rows.frames[name] for name in ("kind", "file", "line")}
+            frames = frames.with_columns(valid={"line": rows.frames.valid("line")}, **source)
+            own = frames[rows["frame"]].to_arrow()
+            columns |= {name: own[name] for name in source if name not in columns}
         for name in _LISTS_OF_FRAMES:
             if name in rows:
                 lists = rows.ragged(name)

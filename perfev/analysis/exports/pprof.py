@@ -19,7 +19,7 @@ from perfev.analysis.exports.profiles import (
 from perfev.analysis.exports.protobuf import message, packed, varint
 from perfev.analysis.grouping import groups
 from perfev.analysis.members import member_names
-from perfev.analysis.symbolized import Symbolized
+from perfev.analysis.symbolized import INLINE, Symbolized
 from perfev.errors import EventError, Message, Remedy
 from perfev.perfdata.destination import Destination, writing
 from perfev.records.recording import Recording
@@ -54,10 +54,13 @@ _MAPPING = {
     "filename": 5,
     "build_id": 6,
     "has_functions": 7,
+    "has_filenames": 8,
+    "has_line_numbers": 9,
+    "has_inline_frames": 10,
 }
 _LOCATION = {"id": 1, "mapping_id": 2, "address": 3, "line": 4}
-_LINE = {"function_id": 1}
-_FUNCTION = {"id": 1, "name": 2}
+_LINE = {"function_id": 1, "line": 2}
+_FUNCTION = {"id": 1, "name": 2, "filename": 4}
 
 
 class _Strings(dict[str, int]):
@@ -74,6 +77,7 @@ def write_pprof(
     """Write a profile for ``go tool pprof``, with addresses, and with each thread's name as the tag ``comm``.
 
     Each event has two sample types: its name for the weights, and its name with "_samples" for the counts.
+    Samples that were symbolized with ``lines=True`` bring their files, lines and inlined calls.
 
     :param samples: symbolized samples, or a Recording.
     :param path: a path or a binary file object.
@@ -85,13 +89,13 @@ def write_pprof(
     chosen = chosen_samples(samples, event)
     if event is None:
         _check_event_count(chosen)
-    functions, function_of_frame = functions_of(chosen)
+    functions, function_of_frame = functions_of(chosen, by_file=True)
     profiles = all_profiles(chosen, np.arange(len(chosen.frames)), event, weight)
 
     strings = _Strings({"": 0})
     with writing(path) as file, gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packing:
         # A profile without a sample type is invalid, even if it has no samples.
-        for profile_fields in _samples(profiles or [Profile("none", "count", [])], len(chosen.frames), strings):
+        for profile_fields in _samples(profiles or [Profile("none", "count", [])], _starts_location(chosen), strings):
             packing.write(profile_fields)
         packing.write(b"".join(_locations(chosen, function_of_frame, strings)))
         packing.write(b"".join(_functions(functions, strings)))
@@ -108,9 +112,16 @@ def _check_event_count(samples: Symbolized) -> None:
         raise EventError(Message(problem, Remedy.EVENT))
 
 
-def _samples(profiles: list[Profile], frame_count: int, strings: _Strings) -> Iterator[bytes]:
-    """For each event, its two sample types and its samples. A frame's location has the id of its row plus 1."""
-    location_ids = [varint(row + 1) for row in range(frame_count)]
+def _starts_location(samples: Symbolized) -> Array:
+    """A mask of frames. In pprof, the inlined calls at an address and the function that holds them are one location."""
+    starts = np.ones(len(samples.frames), bool)
+    starts[1:] = samples.frames["kind"][:-1] != INLINE
+    return starts
+
+
+def _samples(profiles: list[Profile], starts_location: Array, strings: _Strings) -> Iterator[bytes]:
+    """For each event, its two sample types and its samples. A location's id is the row of its first frame plus 1."""
+    location_ids = [varint(row + 1) if starts else b"" for row, starts in enumerate(starts_location.tolist())]
     labels: dict[str, bytes] = {}
     for position, profile in enumerate(profiles):
         unit = NANOSECONDS if profile.unit == NANOSECONDS else "count"
@@ -138,13 +149,17 @@ def _value_type(name: str, unit: str, strings: _Strings) -> bytes:
 
 
 def _locations(samples: Symbolized, function_of_frame: Array, strings: _Strings) -> Iterator[bytes]:
-    """A mapping for each image, and a location for each frame.
+    """A mapping for each image, and a location for each address.
 
     Processes share frames, though each may have a file at another address. The addresses here are those of one of
     them. pprof gets back to the offset in the file by way of the mapping, which spans the pages that have frames.
     """
     used = used_frames(samples)
+    used = used[_starts_location(samples)[used]]
     paths = samples.frames["path"]
+    functions = function_of_frame.tolist()
+    lines = samples.frames["line"].tolist()
+    is_inline = (samples.frames["kind"] == INLINE).tolist()
     images = [(number, used[rows]) for number, rows in groups(samples._image_numbers[used])]
     images.sort(key=lambda image: _mapping_rank(paths[image[1][0]]))
     for mapping_id, (number, rows) in enumerate(images, start=1):
@@ -153,6 +168,7 @@ def _locations(samples: Symbolized, function_of_frame: Array, strings: _Strings)
         first = min(offsets) // _PAGE * _PAGE
         size = (max(offsets) // _PAGE + 1) * _PAGE - first
         start = (first + bias) % 2**64
+        has_lines = bool(samples.frames["line"][rows].any())
         mapping = message(
             _MAPPING,
             id=mapping_id,
@@ -162,11 +178,15 @@ def _locations(samples: Symbolized, function_of_frame: Array, strings: _Strings)
             filename=strings[printable(paths[rows[0]])],
             build_id=strings[build_id.hex() if build_id else ""],
             has_functions=True,
+            has_filenames=has_lines,
+            has_line_numbers=has_lines,
+            has_inline_frames=has_lines,
         )
         yield message(_PROFILE, mapping=mapping)
-        for row, offset, function in zip(rows.tolist(), offsets, function_of_frame[rows].tolist(), strict=True):
-            line = message(_LINE, function_id=function + 1)
-            location = message(_LOCATION, id=row + 1, mapping_id=mapping_id, address=(offset + bias) % 2**64, line=line)
+        for innermost, offset in zip(rows.tolist(), offsets, strict=True):
+            location = message(_LOCATION, id=innermost + 1, mapping_id=mapping_id, address=(offset + bias) % 2**64)
+            for row in range(innermost, is_inline.index(False, innermost) + 1):
+                location += message(_LOCATION, line=message(_LINE, function_id=functions[row] + 1, line=lines[row]))
             yield message(_PROFILE, location=location)
 
 
@@ -178,7 +198,8 @@ def _mapping_rank(path: str) -> tuple[bool, bool, str]:
 def _functions(functions: list[Function], strings: _Strings) -> Iterator[bytes]:
     # They get no system_name, because pprof would demangle and shorten that once more.
     for function_id, function in enumerate(functions, start=1):
-        yield message(_PROFILE, function=message(_FUNCTION, id=function_id, name=strings[function.name]))
+        fields = message(_FUNCTION, id=function_id, name=strings[function.name], filename=strings[function.file])
+        yield message(_PROFILE, function=fields)
 
 
 def _times(samples: Symbolized) -> bytes:

@@ -15,7 +15,7 @@ from perfev.analysis.symbolizer import symbolize
 from perfev.analysis.totals import weights_of
 from perfev.errors import EventError
 from perfev.records.recording import Recording
-from perfev.tables.arrays import Array, Ragged
+from perfev.tables.arrays import Array, Labels, Ragged
 
 NANOSECONDS = "nanoseconds"
 
@@ -27,6 +27,8 @@ class Function(NamedTuple):
     dso: str
     path: str
     is_kernel: bool
+    file: str = ""
+    line: int = 0
 
 
 class Stack(NamedTuple):
@@ -108,16 +110,24 @@ def used_frames(samples: Symbolized) -> Array:
     return np.flatnonzero(np.bincount(samples.stacks.values, minlength=1))
 
 
-def functions_of(samples: Symbolized) -> tuple[list[Function], Array]:
-    """The functions that are in some stack, sorted, and for each row of ``samples.frames`` its function's number."""
+def functions_of(samples: Symbolized, *, by_file: bool = False, by_line: bool = False) -> tuple[list[Function], Array]:
+    """The functions that are in some stack, sorted, and for each row of ``samples.frames`` its function's number.
+
+    With ``by_file``, the code of a function in each source file is a function of its own, and so for ``by_line``.
+    """
     used = used_frames(samples)
     frames = samples.frames[used]
-    examples, codes = distinct(frames["path"].codes, frames["symbol"].codes, frames["kernel"])
+    files = frames["file"] if by_file else Labels(np.zeros(len(used), np.int32), [UNKNOWN])
+    lines = frames["line"] if by_line else np.zeros(len(used), np.int32)
+    examples, codes = distinct(frames["path"].codes, frames["symbol"].codes, frames["kernel"], files.codes, lines)
     columns = [frames[name][examples].tolist() for name in ("symbol", "dso", "path", "kernel")]
     found = []
-    for symbol, dso, path, is_kernel in zip(*columns, strict=True):
+    for symbol, dso, path, is_kernel, file, line in zip(
+        *columns, files[examples], lines[examples].tolist(), strict=True
+    ):
         name = f"{UNKNOWN} in {dso}" if symbol == UNKNOWN and dso != UNKNOWN else symbol
-        found.append(Function(printable(name), printable(dso), printable(path), is_kernel))
+        source = "" if file == UNKNOWN else printable(file)
+        found.append(Function(printable(name), printable(dso), printable(path), is_kernel, source, line))
 
     functions = sorted(set(found))
     numbers = {function: number for number, function in enumerate(functions)}

@@ -3,7 +3,14 @@
 import json
 
 from perfev import __version__
-from perfev.analysis.exports.profiles import NANOSECONDS, all_profiles, chosen_samples, functions_of, thread_names
+from perfev.analysis.exports.profiles import (
+    NANOSECONDS,
+    Function,
+    all_profiles,
+    chosen_samples,
+    functions_of,
+    thread_names,
+)
 from perfev.analysis.symbolized import Symbolized
 from perfev.perfdata.destination import Destination, writing
 from perfev.records.recording import Recording
@@ -14,6 +21,8 @@ def write_speedscope(
 ) -> None:
     """Write a file for speedscope. Equal stacks are merged, so its time order means nothing.
 
+    Samples with lines get a frame for each line of a function.
+
     :param samples: symbolized samples, or a Recording.
     :param path: a path or a binary file object.
     :param event: only the event with this name. By default each event is a profile of its own.
@@ -22,10 +31,10 @@ def write_speedscope(
     >>> perfev.analysis.write_speedscope(recording, "profile.speedscope.json")
     """
     chosen = chosen_samples(samples, event)
-    functions, function_of_frame = functions_of(chosen)
+    functions, function_of_frame = functions_of(chosen, by_file=True, by_line=True)
     profiles = all_profiles(chosen, function_of_frame, event, weight)
 
-    frames = [{"name": function.name, "file": function.path} for function in functions]
+    frames = [_frame(function) for function in functions]
     frame_of_comm = {comm: number for number, comm in enumerate(thread_names(profiles), start=len(frames))}
     frames += [{"name": comm} for comm in frame_of_comm]
     document = {
@@ -47,3 +56,10 @@ def write_speedscope(
     }
     with writing(path) as file:
         file.write(json.dumps(document, separators=(",", ":")).encode())
+
+
+def _frame(function: Function) -> dict[str, str | int]:
+    frame: dict[str, str | int] = {"name": function.name, "file": function.file or function.path}
+    if function.line:
+        frame["line"] = function.line
+    return frame

@@ -134,7 +134,7 @@ class Resolver:
         source = self.sources.of(image, place)
         names = source.names(offsets)
         if not isinstance(source, Binary):
-            return np.full(len(offsets), _NO_ADDRESS), Frames(names.symbols, names.depths)
+            return np.full(len(offsets), _NO_ADDRESS), Frames(names.symbols)
         addresses = source.addresses(offsets)
         if self._lines is None:
             return addresses, Frames(names.symbols)

@@ -10,6 +10,7 @@ from perfev.frontends.cli.messages import say
 from perfev.frontends.cli.output import FORMATS, format_named_by, output_path
 from perfev.frontends.cli.progress import Progress
 from perfev.frontends.cli.reading import Input, add_input_options
+from perfev.frontends.line_quality import LineQuality
 from perfev.frontends.parsing import Parser, UsageError
 from perfev.frontends.stack_quality import StackQuality
 from perfev.frontends.tally import Tally
@@ -33,6 +34,9 @@ def _parser() -> Parser:
     add("-o", "--output", help="the file to write; '-' is standard output")
     add("--to", "--format", type=str.lower, choices=FORMATS, metavar="FORMAT", help=f"by default by ending: {_KNOWN}")
     add("-e", "--event", metavar="NAME", help="only the samples of this event")
+    add(
+        "--lines", "--inline", action="store_true", help="add source files and lines, and a frame for each inlined call"
+    )
     add("--no-symbols", action="store_true", help="for Parquet: only the recorded columns, which is faster")
     add_input_options(parser)
     add("second_file", nargs="?", help=argparse.SUPPRESS)  # as in "perfev convert perf.data out.html"
@@ -48,14 +52,16 @@ def main(arguments: Sequence[str]) -> int:
     kind = options.to or format_named_by(output)
     if kind is None:
         raise UsageError(f"the name {output!r} does not tell the format; give --to and one of {_KNOWN}.")
-    source = Input(options)
+    if options.lines and (kind == "perf" or options.no_symbols):
+        raise UsageError("--lines needs an output that holds names, which perf.data and --no-symbols do not.")
+    source = Input(options, lines=options.lines)
     if os.path.exists(output) and os.path.exists(source.path) and os.path.samefile(output, source.path):
         raise UsageError(f"{output!r} is the input itself.")
 
-    tally, stacks = Tally(), StackQuality()
+    tally, stacks, lines = Tally(), StackQuality(), LineQuality()
     with output_path(output, is_text=FORMATS[kind].is_text) as path, Progress() as progress:
         if kind == "parquet":
-            analysis.write_parquet(_parquet_batches(source, options, tally, stacks, progress), path)
+            analysis.write_parquet(_parquet_batches(source, options, tally, stacks, lines, progress), path)
         elif kind == "perf":
             recording = source.whole(progress)
             tally.add(recording)
@@ -66,11 +72,13 @@ def main(arguments: Sequence[str]) -> int:
             tally.add(recording)
             progress.text = f"naming {tally.samples:,} samples"
             symbolized = source.symbolizer(recording)
-            stacks.add(symbolized[rows_of_event(symbolized, options.event)])
+            chosen = symbolized[rows_of_event(symbolized, options.event)]
+            stacks.add(chosen)
+            lines.add(chosen)
             progress.text = f"writing {output}"
             _PROFILE_WRITERS[kind](symbolized, path, event=options.event)
 
-    notes = tally.notes() + stacks.notes()
+    notes = tally.notes() + stacks.notes() + lines.notes()
     if not tally.samples:
         notes.append("the recording has no samples")
     for note in notes:
@@ -79,13 +87,19 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _parquet_batches(
-    source: Input, options: argparse.Namespace, tally: Tally, stacks: StackQuality, progress: Progress
+    source: Input,
+    options: argparse.Namespace,
+    tally: Tally,
+    stacks: StackQuality,
+    lines: LineQuality,
+    progress: Progress,
 ) -> Iterator[Samples]:
     for batch in source.batches(progress):
         tally.add(batch)
         if "ip" in batch.samples and not options.no_symbols:
             symbolized = samples_of_event(source.symbolizer(batch), options.event)
             stacks.add(symbolized)
+            lines.add(symbolized)
             yield symbolized
         else:
             yield batch.samples[rows_of_event(batch.samples, options.event)]

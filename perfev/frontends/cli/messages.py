@@ -17,6 +17,8 @@ SHELL_SPELLINGS = {
     Remedy.SYMFS_ROOT: "--symfs /",
     Remedy.KALLSYMS: "--kallsyms",
     Remedy.RING_SIZE: "-m",
+    Remedy.INCLUSIVE: "--children",
+    Remedy.SOURCE_DIRS: "--source-dir",
 }
 ERASE_LINE = "\r\x1b[K"
 

@@ -1,4 +1,4 @@
-"""The input of ``report`` and ``convert``."""
+"""The input of ``report``, ``annotate`` and ``convert``."""
 
 import argparse
 import os
@@ -54,7 +54,7 @@ def _default_path() -> str:
 class Input:
     """The recording that the options name, and the Symbolizer that they ask for."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, options: argparse.Namespace, *, lines: bool = False) -> None:
         if options.file is not None and options.input is not None:
             raise UsageError(f"there are two inputs, {options.input!r} and {options.file!r}.")
         given = options.file if options.input is None else options.input
@@ -66,7 +66,9 @@ class Input:
             raise Error(f"{options.symfs}: --symfs is not a folder")
         if options.kallsyms is not None and not os.path.isfile(options.kallsyms):
             raise Error(f"{options.kallsyms}: --kallsyms is not a file")
-        self.symbolizer = Symbolizer(symfs=options.symfs, kallsyms=options.kallsyms, demangle=not options.no_demangle)
+        self.symbolizer = Symbolizer(
+            lines=lines, symfs=options.symfs, kallsyms=options.kallsyms, demangle=not options.no_demangle
+        )
         self._source = sys.stdin.buffer if self.path == "-" else self.path
         self._keywords = {"partial": options.partial, "max_ratio": options.max_ratio}
 

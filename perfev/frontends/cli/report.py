@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 
 from perfev._util.text import did_you_mean, printable
+from perfev.analysis.srclines import SOURCE_KEYS
 from perfev.errors import EventError
 from perfev.frontends.cli.progress import Progress
 from perfev.frontends.cli.reading import Input, add_input_options
@@ -15,9 +16,9 @@ from perfev.records.fields import SCALAR_TYPES
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 
-_FRAME_KEYS = "dso", "symbol", "path", "offset"
+_FRAME_KEYS = "dso", "symbol", "path", "offset", "kind", "address", *SOURCE_KEYS
 _SYMBOLIZED_KEYS = "comm", *_FRAME_KEYS
-_PERF_KEYS = {"sym": "symbol", "phys_daddr": "phys_addr", "daddr": "addr", "local_weight": "weight"}
+_PERF_KEYS = {"sym": "symbol", "srcfile": "file", "phys_daddr": "phys_addr", "daddr": "addr", "local_weight": "weight"}
 _ALWAYS_SHOWN = "event", "overhead", "sample", "samples", "share", "period"
 
 
@@ -40,9 +41,10 @@ def _percent(text: str) -> float:
 def _parser() -> Parser:
     parser = Parser("perfev report", "Show where the samples of a perf.data file fell.", "%(prog)s [options] [file]")
     add = parser.add_argument
-    keys = "comm, dso, symbol, pid, tid, cpu, mem, or any other column; comm,dso,symbol by default"
+    keys = "comm, dso, symbol, srcline, file, pid, tid, cpu, mem, or any other column; comm,dso,symbol by default"
     add("-s", "--sort", action=Collect, type=_keys, default="comm,dso,symbol", metavar="KEYS", help=keys)
     add("--children", action=argparse.BooleanOptionalAction, help="also count a sample for each of its callers")
+    add("--lines", "--inline", action="store_true", help="with --children, also list the functions that were inlined")
     add("--percent-limit", type=_percent, default=0, metavar="PERCENT", help="leave out the rows below that share")
     add("--header", action="store_true", help="first show where and how it was recorded")
     add("--stdio", "-n", "--show-nr-samples", action="store_true", help="accepted for perf's users; changes nothing")
@@ -54,8 +56,8 @@ def main(arguments: Sequence[str]) -> int:
     options = _parser().parse(arguments)
     keys, children = options.sort, bool(options.children)
     if children and not any(key in _FRAME_KEYS for key in keys):
-        raise UsageError("--children needs symbol or dso among the keys of --sort.")
-    source = Input(options)
+        raise UsageError("--children needs symbol, dso, srcline or file among the keys of --sort.")
+    source = Input(options, lines=options.lines or any(key in SOURCE_KEYS for key in keys))
     hotspots = Hotspots(keys, children=children, by_latency="mem" in keys, min_percent=options.percent_limit)
     with Progress() as progress:
         for batch in source.batches(progress):

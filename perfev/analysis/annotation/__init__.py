@@ -1,0 +1,1 @@
+"""The source of a function, with the share of each line."""
