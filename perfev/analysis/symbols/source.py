@@ -8,12 +8,10 @@ from perfev.tables.arrays import Array, Labels
 
 
 class Names(NamedTuple):
-    """The frames at some offsets of an image."""
+    """The names at some offsets of an image."""
 
     symbols: Labels
-    """The name of each frame. The frames of one offset are next to each other, innermost first."""
-    depths: Array | None = None
-    """How many frames each offset has, at least 1. None stands for one each."""
+    """The name at each offset."""
 
 
 class Source(Protocol):
