@@ -108,7 +108,9 @@ class _Settings:
         self.registers = None if options.registers is None else register_mask(options.registers)
         attrs = [member.attr for group in groups for member in group.members]
         self.default_frequency = default_frequency(host)
-        self.has_several_attrs = len(attrs) > 1
+        # perf adds an event of its own when it decodes a trace, and then looks for an id in every record.
+        pmus = [host.pmus.get(member.encoding.pmu or "") for group in groups for member in group.members]
+        self.needs_ids = len(attrs) > 1 or any(pmu and pmu.has_aux for pmu in pmus)
         self.clock = _common_clock(attrs, options)
 
     def applied_to(self, member: Member, *, in_group: bool, samples: bool) -> Member:
@@ -147,7 +149,7 @@ class _Settings:
         if not fields & BASIC_FIELDS:
             fields |= _default_fields(attr) if self.fields is None else self.fields
 
-        if self.has_several_attrs:
+        if self.needs_ids:
             fields |= _S.IDENTIFIER
         # Times put the records of different rings in order. On older CPUs they would cost a precise event large PEBS.
         if not attr.precise_ip:
