@@ -28,6 +28,7 @@ _PROGRAM_HEADER = {32: "IIIIIIII", 64: "IIQQQQQQ"}
 _COMPRESSION_HEADER = {32: "II4x", 64: "I4xQ8x"}
 # A number that does not fit in the file header has this value there, and is kept in the first section header.
 _SEE_FIRST_SECTION = 0xFFFF
+_SHF_WRITE = 0x1
 _SHF_EXECINSTR = 0x4
 _SHF_COMPRESSED = 0x800
 _PF_X = 0x1
@@ -51,10 +52,13 @@ class SectionType(IntEnum):
     """Values of ``sh_type``."""
 
     SYMTAB = 2
+    STRTAB = 3
     RELA = 4
+    DYNAMIC = 6
     NOTE = 7
     NOBITS = 8
     DYNSYM = 11
+    GNU_VERDEF = 0x6FFFFFFD
     GNU_VERSYM = 0x6FFFFFFF
 
 
@@ -84,6 +88,10 @@ class Section(NamedTuple):
     def is_code(self) -> bool:
         return bool(self.flags & _SHF_EXECINSTR)
 
+    @property
+    def is_writable(self) -> bool:
+        return bool(self.flags & _SHF_WRITE)
+
 
 class Segment(NamedTuple):
     """A program header. ``size`` counts the bytes that are in the file."""
@@ -94,6 +102,11 @@ class Segment(NamedTuple):
     address: int
     size: int
     alignment: int
+    memory_size: int = 0
+
+    @property
+    def is_code(self) -> bool:
+        return bool(self.flags & _PF_X)
 
 
 class DebugLink(NamedTuple):
@@ -152,10 +165,10 @@ class Elf:
         segments = []
         for fields in self._headers(table, _PROGRAM_HEADER):
             if self.bits == 64:
-                kind, flags, offset, address, _, size, _, alignment = fields
+                kind, flags, offset, address, _, size, memory_size, alignment = fields
             else:
-                kind, offset, address, _, size, _, flags, alignment = fields
-            segments.append(Segment(kind, flags, offset, address, size, alignment))
+                kind, offset, address, _, size, memory_size, flags, alignment = fields
+            segments.append(Segment(kind, flags, offset, address, size, alignment, memory_size))
         return segments
 
     @cached_property
@@ -172,6 +185,18 @@ class Elf:
         if 0 < names_index < len(headers):
             names = self.contents(Section("", *headers[names_index][1:]))
         return [Section(decode(names[at : at + _LONGEST_SECTION_NAME]), *rest) for at, *rest in headers]
+
+    @property
+    def header_spans(self) -> list[tuple[int, int]]:
+        """The offset and size of the file header, the program headers and the section headers."""
+        return [
+            (0, _IDENT_SIZE + self._layout(_FILE_HEADER).size),
+            (self._segment_table.offset, len(self.segments) * self._segment_table.entry_size),
+            (self._section_table.offset, len(self.sections) * self._section_table.entry_size),
+        ]
+
+    def section_header_offset(self, number: int) -> int:
+        return self._section_table.offset + number * self._section_table.entry_size
 
     def section(self, name: str) -> Section | None:
         """The first section with that name."""
@@ -217,7 +242,7 @@ class Elf:
     @cached_property
     def code_segments(self) -> list[Segment]:
         """The segments that are mapped as executable."""
-        return [segment for segment in self.segments_of_type(SegmentType.LOAD) if segment.flags & _PF_X]
+        return [segment for segment in self.segments_of_type(SegmentType.LOAD) if segment.is_code]
 
     def code_offset(self, address: int) -> int | None:
         """Where the code at that address is in the file; None if there is no code at that address."""
@@ -235,6 +260,12 @@ class Elf:
     def is_stripped(self) -> bool:
         """Whether it lacks the full symbol table."""
         return self.section_of_type(SectionType.SYMTAB) is None
+
+    @property
+    def symbols_size(self) -> int:
+        """The size of its full symbol table. A file that was stripped only in part has less than its debug file."""
+        section = self.section_of_type(SectionType.SYMTAB)
+        return section.size if section else 0
 
     @property
     def debug_link(self) -> DebugLink | None:

@@ -2,16 +2,18 @@
 
 import contextlib
 import fcntl
+import functools
 import io
 import os
 import struct
 import sys
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 from perfev.binary.build_id import build_id_in, same_build
 from perfev.binary.elf import Elf, ElfError
+from perfev.binary.excerpts import Excerpt
 from perfev.binary.files import Watch, open_elf
 from perfev.binary.finders import BINARY_FINDERS, DEBUG_FINDERS, VDSO, Candidate, Folders, Wanted
 from perfev.errors import Message, Remedy
@@ -43,17 +45,22 @@ class Search:
     def __init__(self, folders: Folders) -> None:
         self.folders = folders
         self.watch = Watch()
+        self.rejected: dict[str, str] = {}
+        """The debug files that were in the right place but did not match, each with the reason."""
 
     def binary(self, wanted: Wanted) -> Elf:
         """The program or library itself. Raises Unusable, with what is wrong at the recorded path."""
         problem = Unusable("the file is missing or cannot be read")
+        is_mapped_file: Callable[[Elf], bool] = functools.partial(self._is_mapped_file, wanted=wanted)
         for finder in BINARY_FINDERS:
             for candidate in finder(wanted, self.folders):
+                # An excerpt is proposed only for the file that it was made from.
+                is_right = _has_code if isinstance(candidate, Excerpt) else is_mapped_file
                 try:
-                    if elf := self._open_if(candidate, lambda elf: self._is_mapped_file(elf, wanted)):
+                    if elf := self._open_if(candidate, is_right):
                         return elf
                 except Unusable as error:
-                    if candidate == self.folders.rooted(wanted.path):
+                    if candidate == self.folders.rooted(wanted.path) or isinstance(candidate, Excerpt):
                         problem = error
         raise problem
 
@@ -62,14 +69,37 @@ class Search:
         build_id = build_id_in(binary)
         link = binary.debug_link
 
-        def is_right(elf: Elf) -> bool:
-            if build_id:
-                return build_id_in(elf) == build_id and is_useful(elf)
-            return link is not None and is_useful(elf) and _crc(elf.file) == link.crc
+        def doubt(elf: Elf) -> str | None:
+            found = build_id_in(elf)
+            if build_id and found:
+                return None if found == build_id else f"its build id is {found.hex()}, and not {build_id.hex()}"
+            if link is not None:
+                return None if _crc(elf.file) == link.crc else "its checksum is not the one in .gnu_debuglink"
+            if not build_id and self.folders.symfs is not None and _layout(elf) == _layout(binary):
+                return None
+            return "neither a build id nor a .gnu_debuglink ties the two together"
+
+        def is_right(elf: Elf, candidate: Candidate) -> bool:
+            # An excerpt was checked when it was made.
+            reason = None if isinstance(candidate, Excerpt) else doubt(elf)
+            if reason and isinstance(candidate, str) and elf.is_debug_file:
+                self.rejected[candidate] = f"it is not used as the debug file of {wanted.path}: {reason}"
+            return reason is None and is_useful(elf)
 
         wanted = wanted._replace(build_id=build_id, debug_name=link.name if link else None)
-        candidates = (candidate for finder in DEBUG_FINDERS for candidate in finder(wanted, self.folders))
-        return self.first(candidates, is_right)
+        for candidate in self._debug_candidates(wanted):
+            if elf := self.first([candidate], functools.partial(is_right, candidate=candidate)):
+                self.rejected.clear()
+                return elf
+        return None
+
+    def lone_debug_file(self, wanted: Wanted, is_useful: Callable[[Elf], bool]) -> Elf | None:
+        """A debug file with the recorded build id, for when the file that it was split from is not at hand."""
+        build_id = wanted.build_id
+        if not build_id:
+            return None
+        candidates = self._debug_candidates(wanted)
+        return self.first(candidates, lambda elf: same_build(build_id, build_id_in(elf)) and is_useful(elf))
 
     def first(self, candidates: Iterable[Candidate], is_right: Callable[[Elf], bool]) -> Elf | None:
         """The first candidate that is a sound ELF file and passes the test."""
@@ -78,6 +108,14 @@ class Search:
                 if elf := self._open_if(candidate, is_right):
                     return elf
         return None
+
+    def _debug_candidates(self, wanted: Wanted) -> Iterator[Candidate]:
+        tried: set[Candidate] = set()
+        for finder in DEBUG_FINDERS:
+            for candidate in finder(wanted, self.folders):
+                if candidate not in tried:
+                    tried.add(candidate)
+                    yield candidate
 
     def _open_if(self, candidate: Candidate, is_right: Callable[[Elf], bool]) -> Elf | None:
         try:
@@ -96,6 +134,8 @@ class Search:
     def _open(self, candidate: Candidate) -> Elf | None:
         if isinstance(candidate, bytes):
             return Elf(io.BytesIO(candidate))
+        if isinstance(candidate, Excerpt):
+            return Elf(candidate.open())
         self.watch.add(candidate)
         return open_elf(candidate)
 
@@ -115,7 +155,16 @@ class Search:
                 ),
                 is_mismatch=True,
             )
-        return bool(elf.code_segments) and not elf.is_debug_file
+        return _has_code(elf)
+
+
+def _has_code(elf: Elf) -> bool:
+    return bool(elf.code_segments) and not elf.is_debug_file
+
+
+def _layout(elf: Elf) -> list[tuple[str, int, int]]:
+    """A debug file keeps the address and size of each section that is loaded."""
+    return sorted((section.name, section.address, section.size) for section in elf.sections if section.address)
 
 
 def _has_identity(file: IO[bytes], wanted: Wanted) -> bool:

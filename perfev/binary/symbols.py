@@ -1,5 +1,7 @@
 """An ELF symbol table, and finding a symbol in it by name."""
 
+import contextlib
+import re
 import struct
 from collections.abc import Iterator
 from enum import IntEnum
@@ -15,6 +17,7 @@ ENTRY_FIELDS = {
 }
 _LONGEST_NAME = 1 << 16
 _SHN_UNDEF = 0
+_VERSYM_GLOBAL = 1
 _VERSYM_HIDDEN = 0x8000
 
 
@@ -42,6 +45,9 @@ class Symbol(NamedTuple):
     type: int
     other: int
     is_hidden: bool
+    name: str
+    version: str = ""
+    is_exported: bool = False
 
 
 def string_at(strings: bytes, offset: int) -> bytes:
@@ -63,29 +69,24 @@ class SymbolSection:
         if len(self.entries) % self._layout.size:
             raise ElfError(f"the section {section.name!r} does not hold a whole number of symbols")
         self.strings = elf.contents(elf.linked_section(section))
-        self._versions = b""
-        if section.type == SectionType.DYNSYM:
+        self._is_dynamic = section.type == SectionType.DYNSYM
+        self._versions = self._version_definitions = b""
+        if self._is_dynamic:
             self._versions = elf.contents(elf.section_of_type(SectionType.GNU_VERSYM))
+            self._version_definitions = elf.contents(elf.section_of_type(SectionType.GNU_VERDEF))
 
     def named(self, name: bytes) -> list[Symbol]:
-        """The symbols with that name that the file defines.
+        """The symbols with that name that the file defines."""
+        return self.matching(re.escape(name)) if name and b"\0" not in name else []
 
-        Decoding every name is slow in a large library. So this finds where the name is among the strings, and then
-        looks only at the field of each entry that points there.
-        """
-        offsets = set(self._offsets_of(name))
-        if not offsets:
-            return []
-        name_field = struct.Struct(f"{self._prefix}I{self._layout.size - 4}x")
-        numbers = [number for number, (at,) in enumerate(name_field.iter_unpack(self.entries)) if at in offsets]
-        symbols = []
-        for number in numbers:
-            values = self._layout.unpack_from(self.entries, number * self._layout.size)
-            entry = dict(zip(self._fields, values, strict=True))
-            if entry["section"] != _SHN_UNDEF:
-                kind = entry["info"] & 0xF
-                symbols.append(Symbol(entry["value"], entry["size"], kind, entry["other"], self._is_hidden(number)))
-        return symbols
+    def matching(self, pattern: bytes) -> list[Symbol]:
+        """The symbols that the file defines, and whose whole name matches a regular expression."""
+        entries = self._entries_matching(pattern)
+        return [self._symbol(number, entry) for number, entry in entries if entry["section"] != _SHN_UNDEF]
+
+    def imports(self, name: bytes) -> bool:
+        """Whether the file uses a symbol of that name that another file must define."""
+        return any(entry["section"] == _SHN_UNDEF for _, entry in self._entries_matching(re.escape(name)))
 
     def function_names(self) -> Iterator[str]:
         """The names of the functions that the file defines."""
@@ -94,21 +95,46 @@ class SymbolSection:
             if entry[section] != _SHN_UNDEF and entry[info] & 0xF in (SymbolType.FUNC, SymbolType.GNU_IFUNC):
                 yield decode(string_at(self.strings, entry[name]))
 
-    def _offsets_of(self, name: bytes) -> Iterator[int]:
-        """The linker lets a name share the end of a longer one, so a match need not follow a NUL."""
-        if not name or b"\0" in name:
-            return
-        offset = self.strings.find(name + b"\0")
-        while offset >= 0:
-            yield offset
-            offset = self.strings.find(name + b"\0", offset + 1)
+    def _entries_matching(self, pattern: bytes) -> Iterator[tuple[int, dict[str, int]]]:
+        """Decoding every name is slow in a large library.
 
-    def _is_hidden(self, number: int) -> bool:
-        """The version section has 16 bits for each dynamic symbol."""
-        if len(self._versions) < 2 * (number + 1):
-            return False
-        (version,) = struct.unpack_from(self._prefix + "H", self._versions, 2 * number)
-        return bool(version & _VERSYM_HIDDEN)
+        So this finds where the name is among the strings, and then looks only at the field of each entry that points
+        there. The linker lets a name share the end of a longer one, so a match need not follow a NUL.
+        """
+        offsets = {found.start() for found in re.finditer(pattern + b"\0", self.strings)} - {0}
+        if not offsets:
+            return
+        name_field = struct.Struct(f"{self._prefix}I{self._layout.size - 4}x")
+        for number in [number for number, (at,) in enumerate(name_field.iter_unpack(self.entries)) if at in offsets]:
+            values = self._layout.unpack_from(self.entries, number * self._layout.size)
+            yield number, dict(zip(self._fields, values, strict=True))
+
+    def _symbol(self, number: int, entry: dict[str, int]) -> Symbol:
+        # The full table spells a version as "name@@CURRENT" or "name@OLD". The dynamic one has 16 bits for each.
+        name, _, version = decode(string_at(self.strings, entry["name"])).partition("@")
+        is_hidden = bool(version) and not version.startswith("@")
+        if len(self._versions) >= 2 * (number + 1):
+            (bits,) = struct.unpack_from(self._prefix + "H", self._versions, 2 * number)
+            is_hidden = bool(bits & _VERSYM_HIDDEN)
+            version = self._version_name(bits & ~_VERSYM_HIDDEN)
+        fields = entry["value"], entry["size"], entry["info"] & 0xF, entry["other"]
+        return Symbol(*fields, is_hidden, name, version.lstrip("@"), is_exported=self._is_dynamic)
+
+    def _version_name(self, wanted: int) -> str:
+        """Each definition has its number, and the distances to the offset of its name and to the next definition."""
+        position = 0
+        with contextlib.suppress(struct.error):
+            while wanted > _VERSYM_GLOBAL:
+                number, to_name, to_next = struct.unpack_from(
+                    self._prefix + "4xH6xII", self._version_definitions, position
+                )
+                if number == wanted:
+                    (offset,) = struct.unpack_from(self._prefix + "I", self._version_definitions, position + to_name)
+                    return decode(string_at(self.strings, offset))
+                if not to_next:
+                    break
+                position += to_next
+        return ""
 
 
 def symbol_section(elf: Elf, kind: SectionType) -> SymbolSection | None:

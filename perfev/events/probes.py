@@ -2,21 +2,19 @@
 
 import ctypes
 import errno
-import itertools
 import os
+import re
 
-from perfev._util.text import did_you_mean, encode
 from perfev.abi.attr import Attr
 from perfev.abi.event import Encoding, Event
-from perfev.binary.elf import Elf, ElfError, Machine, SectionType
-from perfev.binary.symbols import Symbol, SymbolType, symbol_section
-from perfev.errors import EventError, UnsupportedError
+from perfev.binary.elf import Elf, ElfError, Machine
+from perfev.binary.go import is_go
+from perfev.binary.symbols import Symbol, SymbolType
+from perfev.errors import EventError, UnsupportedError, warn
 from perfev.events import loader, terms
+from perfev.events.probed_function import find_function
 from perfev.host import Host, tasks
 from perfev.targets import Path
-
-# Comparing a misspelt name with every function of a huge library would take many seconds.
-_MOST_NAMES_COMPARED = 20_000
 
 
 def uprobe(
@@ -25,8 +23,8 @@ def uprobe(
     """An event that fires when a function of a library or a program is entered.
 
     :param library: a path, or a bare name such as "libc.so.6". A file in a container is ``/proc/PID/root/PATH``.
-    :param symbol: a name as it is in the symbol table, or an offset in the file. An IFUNC such as ``strlen`` is
-        probed at the implementation that this process got for it.
+    :param symbol: a name as it is in the symbol table or as :func:`symbolize` shows it, "name@VERSION", or an offset
+        in the file. An IFUNC such as ``strlen`` is probed at the implementation that this process got for it.
     :param retprobe: fire when the function returns instead.
     :param name: the event's name; by default "library:symbol".
     :param host: the machine whose uprobe PMU to use; by default this one.
@@ -39,7 +37,10 @@ def uprobe(
     path = loader.find_binary(os.fsdecode(library).strip())
     try:
         with open(path, "rb") as file:
-            offset = _file_offset(Elf(file), path, symbol)
+            elf = Elf(file)
+            offset = _file_offset(elf, path, symbol)
+            if retprobe:
+                _check_return_probe(elf, path, symbol)
     except (ElfError, OSError) as error:
         raise EventError(f"cannot probe {path}, which cannot be read as an ELF file: {error}") from None
     name = name or f"{os.path.basename(library)}:{_place_text(symbol, retprobe)}"
@@ -90,9 +91,9 @@ def _file_offset(elf: Elf, path: str, symbol: str | int) -> int:
         return symbol
 
     name = symbol.strip()
-    function = _function(elf, path, name)
+    function = find_function(elf, path, name)
     if function.type == SymbolType.GNU_IFUNC:
-        return _ifunc_offset(elf, path, name)
+        return _ifunc_offset(elf, path, function)
     address = function.value
     if elf.machine == Machine.PPC64:
         address += _local_entry_distance(function)
@@ -111,37 +112,24 @@ def _local_entry_distance(function: Symbol) -> int:
     return 1 << exponent if exponent > 1 else 0
 
 
-def _function(elf: Elf, path: str, name: str) -> Symbol:
-    """The one function with that name. An exported function is preferred to a private one."""
-    tables = []
-    for kind in SectionType.DYNSYM, SectionType.SYMTAB:
-        table = symbol_section(elf, kind)
-        if table is None:
-            continue
-        tables.append(table)
-        matches = [symbol for symbol in table.named(encode(name)) if symbol.type in tuple(SymbolType)]
-        # Where a function has several versions, programs are linked against the one that is not hidden.
-        current = [symbol for symbol in matches if not symbol.is_hidden] or matches
-        count = len({symbol.value for symbol in current})
-        if count > 1:
-            raise EventError(f"{path} has {count} functions named {name!r}; give the file offset of one")
-        if current:
-            return current[0]
-
-    names = (known for table in tables for known in table.function_names() if len(known) <= 2 * len(name) + 2)
-    hint = did_you_mean(name, itertools.islice(names, _MOST_NAMES_COMPARED))
-    if not hint and elf.is_stripped:
-        hint = " It is stripped; a file offset would do."
-    raise EventError(f"{path} has no function {name!r}.{hint}")
+def _check_return_probe(elf: Elf, path: str, symbol: str | int) -> None:
+    """The kernel catches a return by replacing the word on top of the stack, which it takes for a return address."""
+    if isinstance(symbol, str) and re.search(r"\.cold[.\d]*$", symbol.strip()):
+        raise EventError(f"{symbol!r} is jumped to and not called, so a return probe would corrupt its stack")
+    if is_go(elf):
+        warn(f"{path} is a Go program, which can crash when it moves a stack that has a return probe on it")
 
 
-def _ifunc_offset(elf: Elf, path: str, name: str) -> int:
+def _ifunc_offset(elf: Elf, path: str, function: Symbol) -> int:
     """An IFUNC's symbol is a resolver that picks an implementation. The dynamic loader knows which it picked."""
+    name = function.name
     library = loader.if_loaded(path)
     if elf.machine == Machine.PPC64:
         reason = "on POWER the entry that all calls to its implementation pass cannot be found from it"
     elif library is None:
         reason = "this process has not loaded that file"
+    elif function.is_hidden or not function.is_exported:
+        reason = "the dynamic loader does not give it by that name"
     else:
         address = ctypes.cast(library[name], ctypes.c_void_p).value or 0
         for mapping in tasks.mappings(os.getpid()):

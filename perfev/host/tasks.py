@@ -77,6 +77,31 @@ def folder(pid: int) -> str:
     raise _foreign_proc_error(f"process {pid}")
 
 
+def folder_if_running(pid: int) -> str | None:
+    """As :func:`folder`, but None for a process that has ended or that /proc cannot show."""
+    try:
+        path = folder(pid)
+    except UnsupportedError:
+        return None
+    return path if os.path.exists(path) else None
+
+
+def has_other_root(process_folder: str) -> bool:
+    """Whether a path can mean another file to that process: it is in a chroot or in another mount namespace."""
+    try:
+        return not all(
+            os.path.samefile(f"{process_folder}/{link}", f"/proc/self/{link}") for link in ("root", "ns/mnt")
+        )
+    except OSError:
+        return False
+
+
+def innermost_pid(process_folder: str) -> int | None:
+    """The pid that the process itself knows, which differs in a pid namespace."""
+    ids = key_values(read_text(f"{process_folder}/status")).get("NStgid")
+    return int(ids.split()[-1]) if ids else None
+
+
 def _thread_folder(tid: int) -> str | None:
     if has_own_proc():
         return f"/proc/{tid}/task/{tid}"

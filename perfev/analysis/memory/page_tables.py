@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import mmap
+import operator
 import os
 import re
 import struct
@@ -12,7 +13,7 @@ import numpy as np
 
 from perfev._util.lazy import cached_property
 from perfev.errors import AccessError, TargetError, UnsupportedError
-from perfev.host import files
+from perfev.host import files, tasks
 from perfev.tables.arrays import Array
 
 PAGE = mmap.PAGESIZE
@@ -65,8 +66,9 @@ class PageTables:
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
+        self._folder = tasks.folder(operator.index(pid))
         try:
-            self._fd = os.open(f"/proc/{pid:d}/pagemap", os.O_RDONLY)
+            self._fd = os.open(f"{self._folder}/pagemap", os.O_RDONLY)
         except PermissionError as error:
             raise AccessError(error.errno, f"the pages of process {pid} need its user or CAP_SYS_PTRACE") from None
         except (FileNotFoundError, ProcessLookupError):
@@ -159,7 +161,7 @@ class PageTables:
     @cached_property
     def _areas(self) -> list[_Area]:
         areas = []
-        for start, end, lines in _SMAPS_ENTRY.findall(files.read_text(f"/proc/{self.pid}/smaps") or ""):
+        for start, end, lines in _SMAPS_ENTRY.findall(files.read_text(f"{self._folder}/smaps") or ""):
             page_size = _total_bytes(lines, "KernelPageSize")
             huge_bytes = _total_bytes(lines, r"AnonHugePages|\w+PmdMapped")
             areas.append(_Area(int(start, 16), int(end, 16), page_size, huge_bytes))

@@ -9,6 +9,7 @@ from perfev.analysis.symbols.plt import stubs_of
 from perfev.analysis.symbols.table import SymbolTable
 from perfev.binary.demangling import demangle
 from perfev.binary.elf import Elf, Machine, SectionType
+from perfev.binary.go import go_functions
 from perfev.binary.symbols import ENTRY_FIELDS, Binding, SymbolType, string_at, symbol_section
 from perfev.tables.arrays import Array
 
@@ -34,6 +35,18 @@ def functions_of(elf: Elf) -> list[Functions]:
         parts.append(_from_table(embedded, SectionType.SYMTAB))
     parts.append(_from_stubs(elf))
     return [part for part in parts if part is not None]
+
+
+def with_go_functions(parts: list[Functions], elf: Elf) -> list[Functions]:
+    """Add the table of a Go program, unless the symbols already have its functions."""
+    if any(b"runtime.main\0" in part.strings for part in parts if len(part.starts)):
+        return parts
+    table = go_functions(elf)
+    if table is None:
+        return parts
+    bounds = np.array(table.bounds, np.uint64)
+    bindings = np.full(len(table.name_offsets), Binding.GLOBAL)
+    return [*parts, Functions(bounds[:-1], bounds[1:], bindings, np.array(table.name_offsets, np.int64), table.strings)]
 
 
 def symbol_table(parts: list[Functions], *, demangled: bool) -> SymbolTable:

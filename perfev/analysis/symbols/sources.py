@@ -30,15 +30,15 @@ class Options(NamedTuple):
 
 
 class _Attempt(NamedTuple):
-    """The last attempt to load an image: what it gave, the files that it looked at, and for which process."""
+    """The last attempt to load an image: what it gave, the files that it looked at, and for which mapping."""
 
     source: Source | None
     watch: Watch
-    pid: int
+    place: Place
 
-    def is_outdated(self, pid: int) -> bool:
+    def is_outdated(self, place: Place) -> bool:
         # Another process may still be running, and so be a way to a file that was not found.
-        return (self.source is None and pid != self.pid) or self.watch.has_changed()
+        return (self.source is None and self.place != place) or self.watch.has_changed()
 
 
 class Sources:
@@ -51,11 +51,15 @@ class Sources:
         self._attempts: dict[Image, _Attempt] = {}
         self._jit_maps: dict[int, JitMap] = {}
         self._problems: dict[Image, str] = {}
+        self._rejected_debug_files: dict[Image, dict[str, str]] = {}
 
     @property
     def problems(self) -> dict[str, str]:
         """For each file that cannot be used, the reason."""
-        return {image.path: str(reason) for image, reason in self._problems.items()}
+        problems = {image.path: str(reason) for image, reason in self._problems.items()}
+        for rejected in self._rejected_debug_files.values():
+            problems |= rejected
+        return problems
 
     def of(self, image: Image, place: Place) -> Source:
         """The source for an image, as its files are now. ``place`` is one where the image is mapped."""
@@ -77,7 +81,7 @@ class Sources:
     def _kept(self, image: Image, pid: int, mapping: Mmap) -> Source | None:
         """None if the image could not be loaded before, and nothing has changed since."""
         last = self._attempts.get(image)
-        if last is not None and not last.is_outdated(pid):
+        if last is not None and not last.is_outdated(Place(pid, mapping)):
             return last.source
         # A process keeps running the old file after it was deleted or replaced. If loading fails now, what was
         # loaded before is therefore still right.
@@ -87,9 +91,10 @@ class Sources:
             source = self._load(image, mapping, search)
         except Unusable:
             if source is None:
-                self._attempts[image] = _Attempt(None, search.watch, pid)
+                self._attempts[image] = _Attempt(None, search.watch, Place(pid, mapping))
                 raise
-        self._attempts[image] = _Attempt(source, search.watch, pid)
+        self._attempts[image] = _Attempt(source, search.watch, Place(pid, mapping))
+        self._rejected_debug_files[image] = search.rejected
         return source
 
     def _load(self, image: Image, mapping: Mmap, search: Search) -> Source:
