@@ -18,6 +18,8 @@ API_HEADERS = [
     "distinct.h",
     "scan.h",
     "row.h",
+    "unwind.h",
+    "live_unwind.h",
 ]
 
 

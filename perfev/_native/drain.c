@@ -10,6 +10,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "backlog.h"
 #include "block.h"
 #include "sink.h"
 #include "system.h"
@@ -175,7 +176,11 @@ int pe_drain_tid(void) {
 int pe_is_drain_thread(int tid) {
     int found = 0;
     pthread_mutex_lock(&lifecycle_lock);
-    for (struct drainer *drainer = drainers; drainer; drainer = drainer->next) found |= drainer->tid == tid;
+    for (struct drainer *drainer = drainers; drainer; drainer = drainer->next) {
+        found |= drainer->tid == tid;
+        for (struct pe_sink *sink = drainer->sinks; sink; sink = sink->next)
+            found |= sink->helper_tid && sink->helper_tid == tid;
+    }
     pthread_mutex_unlock(&lifecycle_lock);
     return found;
 }
@@ -295,3 +300,53 @@ int pe_sink_take(struct pe_sink **slot, int frees_room, struct pe_buffer *buffer
 }
 
 void pe_buffer_free(char *memory) { block_free(memory); }
+
+int pe_sink_status(struct pe_sink **slot, struct pe_sink_status *status) {
+    struct pe_sink *sink = lock_sink(slot);
+    if (!sink) return -EBADF;
+    *status = sink->status;
+    return unlock_sink(sink, 0);
+}
+
+int pe_sink_set_helper(struct pe_sink **slot, int tid) {
+    if (!is_ours(*slot)) return -EBADF;
+    pthread_mutex_lock(&lifecycle_lock);
+    (*slot)->helper_tid = tid;
+    pthread_mutex_unlock(&lifecycle_lock);
+    return 0;
+}
+
+int pe_sink_shorten_copies(struct pe_sink **slot, const struct pe_decoder *events, const uint16_t *max_frames) {
+    struct pe_sink *sink = lock_sink(slot);
+    if (!sink) return -EBADF;
+    struct backlog_filter *filter = sink->filter = malloc(sizeof *filter);
+    if (!filter) return unlock_sink(sink, -ENOMEM);
+    filter->events = events;
+    filter->max_frames = max_frames;
+    filter->own_tids[0] = sink->drainer->tid;
+    filter->own_tids[1] = sink->helper_tid;
+    return unlock_sink(sink, 0);
+}
+
+int pe_sink_exchange(struct pe_sink **slot, struct pe_buffer *buffer) {
+    struct pe_sink *sink = lock_sink(slot);
+    if (!sink) return -EBADF;
+    char *spare = buffer->memory;
+    *buffer = sink_take(sink, 1);
+    sink->memory = spare;
+    return unlock_sink(sink, 0);
+}
+
+int pe_sink_offer(struct pe_sink **slot, const char *records, size_t size) {
+    struct pe_sink *sink = lock_sink(slot);
+    if (!sink) return -EBADF;
+    sink_offer(sink, records, size);
+    return unlock_sink(sink, 0);
+}
+
+int pe_sink_count_dropped(struct pe_sink **slot, const char *records, size_t size) {
+    struct pe_sink *sink = lock_sink(slot);
+    if (!sink) return -EBADF;
+    sink_count_dropped(sink, records, size);
+    return unlock_sink(sink, 0);
+}

@@ -9,6 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "decode.h"
 #include "ring.h"
 
 struct pe_sink_status {
@@ -56,8 +57,22 @@ int pe_sink_flush(struct pe_sink **sink, struct pe_sink_status *status);
 /* Hands over what is in memory, for pe_buffer_free. Without `frees_room` it goes on counting against `max_bytes`. */
 int pe_sink_take(struct pe_sink **sink, int frees_room, struct pe_buffer *buffer);
 void pe_buffer_free(char *memory);
+/* The status as of the last drain. */
+int pe_sink_status(struct pe_sink **sink, struct pe_sink_status *status);
+
+/* These are for the two sinks of live_unwind.h. */
+
+/* Names a thread that works for this sink. From now on it counts as a drain thread. */
+int pe_sink_set_helper(struct pe_sink **sink, int tid);
+/* Makes it a backlog: see backlog.h. Both arrays must last as long as the sink. */
+int pe_sink_shorten_copies(struct pe_sink **sink, const struct pe_decoder *events, const uint16_t *max_frames);
+/* As pe_sink_take with `frees_room`. The sink goes on in the memory that `buffer` had, which may be NULL. */
+int pe_sink_exchange(struct pe_sink **sink, struct pe_buffer *buffer);
+/* Adds whole records as if they came from a ring: those that find no room are counted. */
+int pe_sink_offer(struct pe_sink **sink, const char *records, size_t size);
+int pe_sink_count_dropped(struct pe_sink **sink, const char *records, size_t size);
 
 /* The id of the thread that serves the sinks in memory, or 0 if it is not running. */
 int pe_drain_tid(void);
-/* Whether that is the id of any drain thread. */
+/* Whether that is the id of any drain thread, or of a sink's helper. */
 int pe_is_drain_thread(int tid);

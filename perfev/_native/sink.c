@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "backlog.h"
 #include "block.h"
 #include "system.h"
 #include "uapi.h"
@@ -36,6 +37,7 @@ void sink_free(struct pe_sink *sink) {
     }
     pe_close(&sink->fd);
     free(sink->taps);
+    free(sink->filter);
     block_free(sink->memory);
     free(sink);
 }
@@ -85,15 +87,35 @@ static uint64_t word_at(const struct pe_area *ring, uint64_t position) {
     return word;
 }
 
+static void count_dropped(struct pe_sink *sink, uint32_t type) {
+    if (type == RECORD_SAMPLE)
+        sink->status.dropped_samples++;
+    else if (type != RECORD_LOST)
+        sink->status.dropped_sideband++;
+}
+
+/* The last of a backlog's room is left to the sideband, without which all later stacks could be wrong. */
+static void keep_filtered(struct pe_sink *sink, const struct pe_area *ring, uint64_t start, size_t size) {
+    const unsigned char *record = (const unsigned char *)ring->data + start;
+    if (size > ring->size - start) {
+        area_copy(ring, start, sink->filter->whole, size);
+        record = sink->filter->whole;
+    }
+    struct pe_buffer kept = filter_sample(sink->filter, record, size);
+    const char *piece = kept.memory;
+    if (kept.size && (kept.size + sink->max_bytes / 8 > room(sink) || keep(sink, &piece, &kept.size, 1)))
+        count_dropped(sink, RECORD_SAMPLE);
+}
+
 static void keep_or_count(struct pe_sink *sink, const struct pe_area *ring, uint64_t start, struct pe_header header) {
+    if (sink->filter && header.type == RECORD_SAMPLE) {
+        keep_filtered(sink, ring, start, header.size);
+        return;
+    }
     size_t first = header.size < ring->size - start ? header.size : ring->size - start;
     const char *pieces[] = {ring->data + start, ring->data};
     size_t sizes[] = {first, header.size - first};
-    if (header.size <= room(sink) && !keep(sink, pieces, sizes, 2)) return;
-    if (header.type == RECORD_SAMPLE)
-        sink->status.dropped_samples++;
-    else if (header.type != RECORD_LOST)
-        sink->status.dropped_sideband++;
+    if (header.size > room(sink) || keep(sink, pieces, sizes, 2)) count_dropped(sink, header.type);
 }
 
 /* Returns whether the kernel has said that it cut the trace in this ring's AUX area short. */
@@ -103,7 +125,7 @@ static int drain_ring(struct pe_sink *sink, const struct pe_area *ring) {
     if (!unread.size) return 0;
     /* Usually all of it is kept at once. If not, there may still be room for some of its records. */
     int earlier_error = sink->status.error;
-    int is_all_kept = unread.size <= room(sink) && !keep(sink, unread.piece, unread.piece_size, 2);
+    int is_all_kept = !sink->filter && unread.size <= room(sink) && !keep(sink, unread.piece, unread.piece_size, 2);
     sink->status.error = earlier_error;
 
     int is_truncated = 0;
@@ -176,6 +198,22 @@ int sink_append(struct pe_sink *sink, const char *records, size_t size) {
     int result = keep(sink, &records, &size, 1);
     if (!result) sink->charged_bytes -= size;
     return result;
+}
+
+void sink_offer(struct pe_sink *sink, const char *records, size_t size) {
+    int earlier_error = sink->status.error;
+    if (size <= room(sink) && !keep(sink, &records, &size, 1)) return;
+    sink->status.error = earlier_error;
+    for (size_t at = 0, each; at < size; at += each) {
+        const char *record = records + at;
+        each = record_size((const unsigned char *)record, 0);
+        if (each > room(sink) || keep(sink, &record, &each, 1)) sink_count_dropped(sink, record, each);
+    }
+}
+
+void sink_count_dropped(struct pe_sink *sink, const char *records, size_t size) {
+    const unsigned char *bytes = (const unsigned char *)records;
+    for (size_t at = 0; at < size; at += record_size(bytes + at, 0)) count_dropped(sink, record_type(bytes + at, 0));
 }
 
 struct pe_buffer sink_take(struct pe_sink *sink, int frees_room) {

@@ -31,10 +31,15 @@ struct pe_sink {
 
     int fd; /* -1 while records go to memory */
     uint64_t file_offset;
+
+    int helper_tid;                /* a thread that works for this sink, or 0 */
+    struct backlog_filter *filter; /* NULL unless its records wait to be unwound */
 };
 
 int sink_add(struct pe_sink *sink, const struct pe_area *ring, const struct pe_trace *trace);
 void sink_drain(struct pe_sink *sink);
 int sink_append(struct pe_sink *sink, const char *records, size_t size);
+void sink_offer(struct pe_sink *sink, const char *records, size_t size);
+void sink_count_dropped(struct pe_sink *sink, const char *records, size_t size);
 struct pe_buffer sink_take(struct pe_sink *sink, int frees_room);
 void sink_free(struct pe_sink *sink);

@@ -36,7 +36,11 @@ struct pe_auxtrace {
 
 enum {
     RECORD_LOST = 2,
+    RECORD_COMM = 3,
+    RECORD_EXIT = 4,
+    RECORD_FORK = 7,
     RECORD_SAMPLE = 9,
+    RECORD_MMAP2 = 10,
     RECORD_AUX = 11,
     RECORD_FIRST_TOOL_TYPE = 64,
     RECORD_TRACING_DATA = 66,
@@ -78,6 +82,6 @@ enum {
 
 enum { FORMAT_ENABLED = 1, FORMAT_RUNNING = 2, FORMAT_ID = 4, FORMAT_GROUP = 8, FORMAT_LOST = 16 };
 enum { BRANCH_HW_INDEX = 1 << 17, BRANCH_COUNTERS = 1 << 19 };
-enum { MISC_CPUMODE_MASK = 7, MISC_EXACT_IP = 1 << 14 };
+enum { MISC_CPUMODE_MASK = 7, MISC_MMAP_DATA = 1 << 13, MISC_COMM_EXEC = 1 << 13, MISC_EXACT_IP = 1 << 14 };
 enum { AUX_FLAG_TRUNCATED = 1 };
 enum { REGS_ABI_SIMD = 4 };

@@ -28,7 +28,7 @@ class Symbolized(Samples):
     - ``comm``, ``dso`` and ``symbol`` are :class:`Labels`, and ``frame`` is the row of :attr:`frames` for ``ip``.
       In inlined code, ``symbol`` is the function into which it was inlined, and ``frame`` is the innermost call.
     - With call chains, ``stack`` lists rows of :attr:`frames`, innermost first, and ``truncated`` marks the stacks
-      that are seen to stop short.
+      that are seen to stop short. ``truncated_by`` has the reason for each of those, and "" for the others.
     - With branch stacks, ``branch_from`` and ``branch_to`` list a row of :attr:`frames` for each branch.
     - For a group that only its leader samples, ``read_delta`` says how much each value of ``read`` has grown.
 

@@ -14,8 +14,9 @@ from perfev.analysis.members import Readings, member_names
 from perfev.analysis.spaces.locate import locate
 from perfev.analysis.spaces.replay import History, Tasks
 from perfev.analysis.spaces.sideband import KERNEL, Sideband, sideband_of
-from perfev.analysis.stacks.building import call_chains, never_empty, truncated
+from perfev.analysis.stacks.building import call_chains, never_empty, truncation_columns
 from perfev.analysis.stacks.chains import Chains, modes_of
+from perfev.analysis.stacks.unwinder import Unwinder
 from perfev.analysis.symbolized import UNKNOWN, Symbolized
 from perfev.analysis.symbols.resolver import Resolved, Resolver
 from perfev.analysis.symbols.sources import Options
@@ -87,12 +88,13 @@ class Symbolizer:
         if self._resolver is None:
             _warn_of_missing_mappings(recording, sideband)
             self._resolver = Resolver(recording.metadata, self._options, lines=self._lines)
+            self._unwinder = Unwinder(recording.metadata, self._options.folders, self._resolver.images)
         self._resolver.notice(recording.metadata, sideband.mappings)
 
         # Decoding these columns together takes one pass over the samples' bytes, instead of one for each.
         samples._prepare("pid", "tid", "ip", "cpumode")
         history = self._tasks.replay(sideband, samples)
-        chains = call_chains(recording, history)
+        chains = call_chains(recording, history, self._unwinder)
         resolved, locations = _resolve_all(self._resolver, history, _queries(samples, chains, history))
         columns = {"comm": history.comm, **_frame_columns(samples, chains, resolved, locations)}
         if member_names(samples):
@@ -238,7 +240,7 @@ def _frame_columns(
     if chains:
         stacks = Ragged(chains.addresses.offsets, locations["stack"])
         columns["stack"] = resolved.stacks(never_empty(stacks, locations["frame"]))
-        columns["truncated"] = truncated(chains, (dso_of_location == UNKNOWN).take(locations["stack"]))
+        columns |= truncation_columns(chains, (dso_of_location == UNKNOWN).take(locations["stack"]))
     if "branch_stack" in samples:
         for name in "branch_from", "branch_to":
             columns[name] = Ragged(samples.ragged("branch_stack").offsets, resolved.innermost.take(locations[name]))

@@ -9,7 +9,6 @@ from perfev.abi.enums import SampleType
 from perfev.analysis.grouping import counts, distinct, sum_type, sums
 from perfev.analysis.members import Readings, member_names, samples_of_event
 from perfev.analysis.srclines import SOURCE_KEYS, short_srclines, srclines
-from perfev.analysis.stacks.copies import warn_if_not_unwound
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbolizer import symbolize
 from perfev.errors import EventError, warn
@@ -201,7 +200,6 @@ def _stack_keys(samples: Samples, names: Sequence[str]) -> tuple[Columns, Array]
     """
     if not isinstance(samples, Symbolized) or not _keys_of_frames(samples, names):
         raise EventError("inclusive totals need symbolized samples, and a column of their frames such as 'symbol'")
-    warn_if_not_unwound(samples)
     stacks = samples.stacks
     frame_keys = _frame_keys(samples, _keys_of_frames(samples, names))
     _, key_of_frame = distinct(*_as_integers(frame_keys))

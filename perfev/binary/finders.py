@@ -15,6 +15,8 @@ from perfev.binary.excerpts import Excerpt
 from perfev.host import files, tasks
 
 VDSO = "[vdso]"
+ANONYMOUS = "//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "[anon", "[heap]", "[stack"
+"""How the names of mappings start that have no file. Code in those is a JIT's."""
 _SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
 
 

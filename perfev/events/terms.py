@@ -212,7 +212,7 @@ def with_common_terms(attr: Attr, terms: Terms) -> Attr:
         elif term == "branch-type":
             attr = _with_branches(attr, branch_sample_type(value or "any"))
         elif term == "call-graph":
-            attr = _with_call_graph(attr, key(value or "fp"))
+            attr = with_call_graph(attr, key(value or "fp"))
         elif term != "name":
             raise EventError(f"unknown term {name!r}.{did_you_mean(name, COMMON_TERMS)}")
     return attr
@@ -222,16 +222,14 @@ def _with_branches(attr: Attr, flags: BranchSampleType) -> Attr:
     return attr.replace(sample_type=attr.sample_type | SampleType.BRANCH_STACK, branch_sample_type=flags)
 
 
-def _with_call_graph(attr: Attr, method: str) -> Attr:
+def with_call_graph(attr: Attr, method: str) -> Attr:
     if method not in ("fp", "dwarf", "lbr"):
         raise EventError(f"call-graph is fp, dwarf or lbr, not {method!r}")
-    attr = with_stack_fields(attr, method)
-    return _with_branches(attr, branch_sample_type("call_stack,u")) if method == "lbr" else attr
-
-
-def with_stack_fields(attr: Attr, method: str) -> Attr:
-    """What a call graph by "fp", "dwarf" or "lbr" needs, but for the branch stack."""
-    for_unwinding = SampleType.REGS_USER | SampleType.STACK_USER if method == "dwarf" else 0
-    attr = attr.replace(sample_type=attr.sample_type | SampleType.CALLCHAIN | for_unwinding)
-    # The user's frames come from elsewhere then, and perf's reports would show them twice.
-    return attr if method == "fp" else attr.replace(exclude_callchain_user=True)
+    attr = attr.replace(sample_type=attr.sample_type | SampleType.CALLCHAIN)
+    if method == "fp":
+        return attr
+    # The user's frames come from elsewhere, and perf's reports would show them twice.
+    attr = attr.replace(exclude_callchain_user=True)
+    if method == "lbr":
+        return _with_branches(attr, branch_sample_type("call_stack,u"))
+    return attr.replace(sample_type=attr.sample_type | SampleType.REGS_USER | SampleType.STACK_USER)

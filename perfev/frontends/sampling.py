@@ -8,7 +8,6 @@ from perfev.abi.attr import Attr, is_clock
 from perfev.abi.enums import SampleType
 from perfev.abi.event import Group
 from perfev.errors import EventError
-from perfev.events.terms import with_stack_fields
 from perfev.frontends import time_events
 from perfev.frontends.event_choice import add_event_option, choose
 from perfev.frontends.parsing import Collect, Parser, UsageError
@@ -16,7 +15,7 @@ from perfev.frontends.values import byte_size, positive, words
 from perfev.host import Host
 from perfev.kernel.features import kernel_has
 from perfev.kernel.syscall import DUMMY
-from perfev.live.plan.options import DEFAULT_TRACK
+from perfev.live.plan.options import CALL_GRAPHS, DEFAULT_TRACK
 from perfev.live.sampling.sampler import Sampler
 from perfev.targets import Thread
 
@@ -51,7 +50,7 @@ class CallGraph(str):
         graph = cls(method.strip().lower())
         if not comma:
             return graph
-        if graph == "dwarf":
+        if graph in ("dwarf", "unwind"):
             graph.stack_bytes = byte_size(amount)
             if not (graph.stack_bytes and graph.stack_bytes <= _MAX_STACK_COPY):
                 raise argparse.ArgumentTypeError(f"{amount!r} is not a size from 1 to {_MAX_STACK_COPY} bytes")
@@ -60,7 +59,7 @@ class CallGraph(str):
             if graph.max_frames > _MAX_FRAMES:
                 raise argparse.ArgumentTypeError(f"a stack has at most {_MAX_FRAMES} frames")
         else:
-            raise argparse.ArgumentTypeError(f"{text!r} is neither dwarf,BYTES nor fp,FRAMES")
+            raise argparse.ArgumentTypeError(f"{text!r} is neither dwarf,BYTES nor fp,FRAMES nor unwind,BYTES")
         return graph
 
     def __repr__(self) -> str:
@@ -86,9 +85,10 @@ def add_sampling_options(parser: Parser) -> None:
     add(
         "--call-graph",
         type=CallGraph.parse,
-        choices=("fp", "lbr", "dwarf"),
+        choices=CALL_GRAPHS,
         metavar="METHOD",
-        help="call stacks: fp[,FRAMES] as -g, lbr from the branch stack, or dwarf[,BYTES] as copies of the stack",
+        help="call stacks: unwind, which needs no frame pointers; fp[,FRAMES] as -g; lbr from the branch stack; "
+        "or dwarf[,BYTES], which stores copies of the stack",
     )
     add("-b", "--branch-any", dest="branches", action=Collect, nargs=0, const=["any"], help="all taken branches")
     add(
@@ -111,18 +111,16 @@ def open_sampler(options: argparse.Namespace, **keywords: Any) -> tuple[Sampler,
     graph: CallGraph | None = options.call_graph
 
     branches = ",".join(options.branches) if options.branches else None
-    if graph == "lbr":
-        if branches:
-            raise UsageError("--call-graph lbr takes the branch stack for itself, so it cannot go with -b or -j.")
-        branches = "call_stack,u"
-    if graph == "dwarf":
-        notes.append("`perf report` unwinds the copied stacks; perfev's own tables do not")
+    if graph == "lbr" and branches:
+        raise UsageError("--call-graph lbr takes the branch stack for itself, so it cannot go with -b or -j.")
+    if graph:
+        fields &= ~SampleType.CALLCHAIN  # with -g on each event, it would have a call graph of its own
     clocks = [event.name for group in groups for event in group.events if is_clock(event.attrs[0])]
     if clocks and SampleType.ADDR in fields:
         notes.append(f"{clocks[0]} has no data addresses; minor-faults has, and so have precise memory events")
 
     track = list(DEFAULT_TRACK)
-    if SampleType.ADDR in fields or graph == "dwarf":
+    if SampleType.ADDR in fields:
         track.append("mmap_data")
     if options.switch_events:
         track.append("switch")
@@ -134,6 +132,7 @@ def open_sampler(options: argparse.Namespace, **keywords: Any) -> tuple[Sampler,
         branches=branches,
         clock=_PERF_CLOCK_NAMES.get(options.clockid, options.clockid),
         track=track,
+        call_graph=str(graph) if graph else None,
         stack_size=graph.stack_bytes if graph else None,
         **keywords,
     )
@@ -170,10 +169,8 @@ def _with_fields(groups: list[Group], fields: SampleType, graph: CallGraph | Non
 
     def extend(attr: Attr) -> Attr:
         attr = attr.replace(sample_type=attr.sample_type | fields)
-        if graph is None:
-            return attr
-        if graph.max_frames and not attr.sample_max_stack:
+        if graph and graph.max_frames and not attr.sample_max_stack:
             attr = attr.replace(sample_max_stack=graph.max_frames)
-        return with_stack_fields(attr, graph)
+        return attr
 
     return [Group(tuple(event.map_attrs(extend) for event in group.events)) for group in groups]

@@ -91,9 +91,24 @@ class Sink:
         if lib.pe_sink_append(self._slot, records, len(records)) == -errno.ENOMEM:
             raise MemoryError
 
+    def set_helper(self, tid: int) -> None:
+        """Name a thread that works for this sink, so that no ``Process`` target attaches to it."""
+        _check(lib.pe_sink_set_helper(self._slot, tid), "name the thread that unwinds")
+
+    def shorten_copies(self, events: Any, max_frames: Any) -> None:
+        """Keep only the filled part of each copy of a stack. The caller keeps both arguments alive."""
+        _check(lib.pe_sink_shorten_copies(self._slot, events, max_frames), "prepare for unwinding")
+
     def flush(self) -> SinkStatus:
+        return self._status_from(lib.pe_sink_flush)
+
+    def status(self) -> SinkStatus:
+        """As :meth:`flush` gives it, but without draining the rings."""
+        return self._status_from(lib.pe_sink_status)
+
+    def _status_from(self, call: Any) -> SinkStatus:
         status = ffi.new("struct pe_sink_status *")
-        _check(lib.pe_sink_flush(self._slot, status), "drain the rings")
+        _check(call(self._slot, status), "drain the rings")
         return SinkStatus(*(getattr(status, name) for name in SinkStatus._fields))
 
     def take(self, into: list[Any], *, frees_room: bool) -> None:

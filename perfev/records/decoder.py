@@ -14,6 +14,7 @@ from perfev.errors import FormatError
 from perfev.records import parallel
 from perfev.records.event import RecordedEvent
 from perfev.records.fields import COLUMNS, HEADER_COLUMNS, SCALAR_TYPES, fixed_period
+from perfev.records.layouts import event_tables
 from perfev.records.places import WIDE, native_places, pointer_to, wide_places
 from perfev.records.places import events_of as events_of
 from perfev.records.places import offsets_of as offsets_of
@@ -43,7 +44,7 @@ class Decoder:
         self.events = events
         self.byteorder = byteorder
         self.file_offset = file_offset
-        self._event_tables = _event_tables(events)
+        self._event_tables = event_tables(events)
         self._point_at(data)
 
     def _point_at(self, data: Array) -> None:
@@ -223,31 +224,6 @@ def _check(result: int) -> None:
 def _number(column: str) -> int:
     """Give the number by which ``decode.h`` knows a column."""
     return int(getattr(lib, f"PE_{column.upper()}"))
-
-
-def _event_tables(events: tuple[RecordedEvent, ...]) -> dict[str, Any]:
-    """Make the fields of a ``struct pe_decoder`` that describe the events."""
-    layouts = ffi.new("struct pe_layout[]", len(events))
-    event_by_id = {}
-    for number, event in enumerate(events):
-        attr, layout = event.attr, layouts[number]
-        layout.sample_type = attr.sample_type
-        layout.read_format = attr.read_format
-        layout.branch_sample_type = attr.branch_sample_type
-        layout.regs_user = attr.sample_regs_user
-        layout.regs_intr = attr.sample_regs_intr
-        layout.fixed_period = fixed_period(attr)
-        layout.sample_id_all = attr.sample_id_all
-        lib.pe_prepare_layout(layouts + number)
-        event_by_id.update(dict.fromkeys(event.ids, number))
-    ids = sorted(event_by_id)
-    return {
-        "layouts": layouts,
-        "n_layouts": len(events),
-        "ids": ffi.new("uint64_t[]", ids),
-        "id_events": ffi.new("uint16_t[]", [event_by_id[id_] for id_ in ids]),
-        "n_ids": len(ids),
-    }
 
 
 def _struct_dtype(name: str, *, up_to: str | None = None) -> np.dtype[Any]:

@@ -6,7 +6,7 @@ import pytest
 import perfev
 from perfev import BranchSampleType, CpuMode, SampleType, Software
 from perfev import CallchainContext as Context
-from perfev.analysis import flamegraph_html, top
+from perfev.analysis import top
 
 from support import needs
 from support.programs import STACK_FIELDS, Script, built, profile, stack_names
@@ -159,15 +159,6 @@ def test_other_weights_and_bad_keys():
     ]:
         with pytest.raises(perfev.EventError, match=message):
             call()
-
-
-@needs("perf_event", "program:cc")
-def test_stacks_that_await_dwarf_unwinding_are_truncated():
-    samples = perfev.symbolize(profile(built("main.c"), event="cpu-clock/call-graph=dwarf,stack-size=64/u"))
-    assert samples.truncated_share == 1
-    for work in lambda: top(samples, inclusive=True), lambda: flamegraph_html(samples):
-        with pytest.warns(perfev.PerfevWarning, match="DWARF"):
-            work()
 
 
 def test_totals_warn_of_periods_that_were_not_loaded(tmp_path):

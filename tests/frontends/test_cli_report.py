@@ -216,8 +216,6 @@ def test_stacks_that_are_mostly_broken_are_said_with_the_remedy(cli):
     remedy = r"(8[89]|90)\.\d% of the stacks stop short.*-fno-omit-frame-pointer"
     assert re.search(remedy, cli("report").stdout)
     assert re.search(remedy, cli("convert", "-o", "out.html").stderr)
-    cli("record", "-e", "minor-faults:u", "--call-graph", "dwarf", "-m", "4M", "./a.out")
-    assert "copied for DWARF unwinding" in cli("report").stdout
 
     subprocess.run(build, cwd=cli.folder, check=True)
     cli("record", "-e", "minor-faults:u", "-g", "./a.out")

@@ -17,18 +17,25 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import CORPUS, ROOT, fuzz_targets
 
 WORK = ROOT / "build/fuzz"
+IN_C = "decoder", "unwinder"
 SANITIZE = ["-g", "-O1", "-fno-sanitize-recover=all"]
 
 
 def build():
     native = ROOT / "perfev/_native"
     sources = [ROOT / "tests/fuzz/decoder.c", *(native / f"{name}.c" for name in ("scan", "locate", "decode", "order"))]
+    names = "cfi_entries cfi_rules cfi_expressions regions steps walk unwind_samples locate"
+    unwinder = [ROOT / "tests/fuzz/unwinder.c", *(native / f"{name}.c" for name in names.split())]
     shutil.rmtree(WORK / "package", ignore_errors=True)
     shutil.copytree(ROOT / "perfev", WORK / "package/perfev", ignore=shutil.ignore_patterns("*.so"))
     for name in "setup.py", "pyproject.toml", "README.md":
         shutil.copy(ROOT / name, WORK / "package")
     subprocess.run(
         ["clang", *SANITIZE, "-fsanitize=fuzzer,address,undefined", f"-I{native}", *sources, "-o", WORK / "decoder"],
+        check=True,
+    )
+    subprocess.run(
+        ["clang", *SANITIZE, "-fsanitize=fuzzer,address,undefined", f"-I{native}", *unwinder, "-o", WORK / "unwinder"],
         check=True,
     )
     # Atheris's runtime lacks UBSan's reporting, so in the extension a finding traps.
@@ -60,8 +67,8 @@ def fuzz(target, seconds):
         "-rss_limit_mb=2048",
         "-malloc_limit_mb=1024",
     ]
-    command, environment = [WORK / "decoder"], {}
-    if target != "decoder":
+    command, environment = [WORK / target], {}
+    if target not in IN_C:
         command = [sys.executable, ROOT / "tests/fuzz/run_target.py", target]
         environment = {
             "PYTHONPATH": f"{WORK / 'package'}:{ROOT / 'tests'}",
@@ -79,7 +86,7 @@ def fuzz(target, seconds):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("targets", nargs="*", default=["decoder", *fuzz_targets.TARGETS])
+parser.add_argument("targets", nargs="*", default=[*IN_C, *fuzz_targets.TARGETS])
 parser.add_argument("--seconds", type=int, default=600, help="for each target")
 parser.add_argument("--jobs", type=int, default=os.cpu_count())
 options = parser.parse_args()

@@ -72,6 +72,11 @@ def event_string(data):
 
 
 def seeds(target):
+    if target == "unwinder":
+        # A frame of 16 bytes, and a stack full of return addresses into it, on each architecture.
+        settings = [bytes([flags, 16, 5, 0, 8, 0, 0x10, 0x80, 0x10, 0x10]) for flags in (0, 1)]
+        programs = b"\x0c\x07\x10\x90\x01\x41\x0f\x02\x77\x10", b"\x0c\x1f\x10\x9e\x01"
+        return [start + b"\x20\x10" * 16 + program for start, program in zip(settings, programs, strict=True)]
     if target == "event_string":
         texts = ["cycles:upp", "{cs,L1-dcache-load-misses/period=5,name='a b'/k}:D", "cpu_core/mem-loads,ldlat=0x1e/P"]
         texts += [

@@ -106,7 +106,7 @@ GUESTS = {
             machine="-M virt -cpu max,pauth-impdef=on -smp 1 -icount shift=0",
             console="ttyAMA0",
             virtio_bus="pci",
-            exists_for=("test_aarch64", "test_user_reads", *_EVERYWHERE),
+            exists_for=("test_aarch64", "test_aarch64_stacks", "test_user_reads", *_EVERYWHERE),
         ),
         Guest(
             name="ppc64le",

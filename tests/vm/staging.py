@@ -11,6 +11,11 @@ from .tools import run
 
 CHECKOUT = Path(__file__).parents[2]
 WORKLOAD = "workload.so"
+CALLERS_BUILDS = {
+    "plain": ["-fomit-frame-pointer"],
+    "signed": ["-fno-omit-frame-pointer", "-mbranch-protection=pac-ret"],
+    "static": ["-fomit-frame-pointer", "-mbranch-protection=pac-ret+leaf+b-key", "-static"],
+}
 
 _FOLDERS = "perfev", "tests"
 # Prints the compiler's arguments as the real build has them.
@@ -65,6 +70,10 @@ def _stage(guest: Guest, root: Path, copy: Path, modules: list[str]) -> None:
         run(*compiler, "tests/vm/simpmu/program.S", "-o", "tests/vm/simpmu/libprogram.so", cwd=copy)
     else:
         run(*compiler, "-O1", "tests/vm/marks.c", "-o", "tests/vm/libmarks.so", cwd=copy)
+    if guest.architecture == "aarch64":
+        for name, flags in CALLERS_BUILDS.items():
+            source = "tests/analysis/programs/callers.c"
+            run(guest.compiler, "-O2", "-pthread", *flags, source, "-o", f"tests/vm/callers-{name}", cwd=copy)
 
     run(
         *images.python(),

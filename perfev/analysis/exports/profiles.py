@@ -9,7 +9,6 @@ from perfev.abi.attr import Attr, is_software
 from perfev.abi.enums import Software
 from perfev.analysis.grouping import counts, distinct, groups, sums
 from perfev.analysis.members import member_names, samples_of_event
-from perfev.analysis.stacks.copies import warn_if_not_unwound
 from perfev.analysis.symbolized import UNKNOWN, Symbolized
 from perfev.analysis.symbolizer import symbolize
 from perfev.analysis.totals import weights_of
@@ -69,7 +68,6 @@ def all_profiles(samples: Symbolized, entry_of_frame: Array, event: str | None, 
 
 def profiles_of(samples: Symbolized, entry_of_frame: Array, weight: str) -> list[Profile]:
     """A profile for each event that has samples. ``entry_of_frame`` says what stands for each frame in a stack."""
-    warn_if_not_unwound(samples)
     weights, has_weight = weights_of(samples, weight)
     if weight != "period" and np.any((weights < 0) | (weights % 1 != 0)):
         raise EventError(f"a profile's weights are whole numbers from 0 up, and those of {weight!r} are not")

@@ -1,12 +1,13 @@
 """The ``callchain`` field, which the kernel fills by walking the stack.
 
 Among the addresses it has markers, such as PERF_CONTEXT_USER, that say in which mode the following ones ran.
+The unwinder's chains have the same form, and end in a few more markers, whose number says why it stopped.
 """
 
 import numpy as np
 
 from perfev.abi.enums import CallchainContext, CpuMode
-from perfev.analysis.stacks.chains import Chains, joined_rows
+from perfev.analysis.stacks.chains import Chains, Stop, joined_rows
 from perfev.records.kinds import CallchainDeferred
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
@@ -18,7 +19,16 @@ _DEFAULT_MAX_STACK = 127
 def walked_chains(recording: Recording) -> Chains:
     """The ``callchain`` column without its markers."""
     samples = recording.samples
-    chains, lacks_user_part = _with_deferred_parts(samples.ragged("callchain"), recording)
+    marked, lacks_user_part = _with_deferred_parts(samples.ragged("callchain"), recording)
+    chains = without_markers(marked, samples["cpumode"])
+    is_walked = chains.stops == Stop.UNKNOWN
+    chains.stops[is_walked & _is_at_limit(samples, chains.addresses.lengths * is_walked)] = Stop.TOO_DEEP
+    chains.stops[lacks_user_part] = Stop.USER_PART_MISSING
+    return chains
+
+
+def without_markers(chains: Ragged, sample_modes: Array) -> Chains:
+    """Turn chains in the kernel's form into plain addresses."""
     values = chains.values
     is_marker = values >= np.uint64(CallchainContext.MAX)
     markers = np.flatnonzero(is_marker)
@@ -26,7 +36,7 @@ def walked_chains(recording: Recording) -> Chains:
     # A run of one mode starts at each marker. One also starts with each row, in the mode of the sample itself.
     filled = np.flatnonzero(chains.lengths)
     modes = np.zeros(len(values), np.uint8)
-    modes[chains.offsets[filled]] = samples["cpumode"][filled]
+    modes[chains.offsets[filled]] = sample_modes[filled]
     modes[markers] = _modes_after(values[markers])
     starts_run = is_marker.copy()
     starts_run[chains.offsets[filled]] = True
@@ -39,7 +49,21 @@ def walked_chains(recording: Recording) -> Chains:
     is_return[1:] &= ~is_marker[:-1]
     offsets = chains.offsets - markers.searchsorted(chains.offsets)
     addresses = Ragged(offsets, (values - is_return)[~is_marker])
-    return Chains(addresses, modes[~is_marker], lacks_user_part | _is_at_limit(samples, addresses.lengths))
+    return Chains(addresses, modes[~is_marker], _stops_marked(chains, modes))
+
+
+def _stops_marked(chains: Ragged, modes: Array) -> Array:
+    """The kernel too can end a chain with PERF_CONTEXT_USER, but never after an address of the user's."""
+    stops = np.zeros(len(chains), np.uint8)
+    rows = np.flatnonzero(chains.lengths)
+    positions = chains.offsets[1:][rows] - 1
+    for count in range(Stop.ARCHITECTURE + 1):
+        values = chains.values[positions]
+        if count:
+            stops[rows[(values < np.uint64(CallchainContext.MAX)) & (modes[positions] == CpuMode.USER)]] = count
+        goes_on = (values == np.uint64(CallchainContext.USER)) & (positions > chains.offsets[rows])
+        rows, positions = rows[goes_on], positions[goes_on] - 1
+    return stops
 
 
 def _modes_after(markers: Array) -> Array:

@@ -1,11 +1,34 @@
 """Call chains as plain addresses, which is the form that every way of finding callers gives."""
 
+import enum
 from typing import NamedTuple
 
 import numpy as np
 
+from perfev._native import lib
 from perfev.abi.enums import CpuMode
 from perfev.tables.arrays import Array, Ragged, spans
+
+
+class Stop(enum.IntEnum):
+    """Why a chain ends where it does."""
+
+    UNKNOWN = 0
+    """The kernel and the hardware do not say."""
+    COMPLETE = lib.PE_STOP_COMPLETE
+    COPY_TOO_SHORT = lib.PE_STOP_COPY_TOO_SHORT
+    FILE_MISSING = lib.PE_STOP_FILE_MISSING
+    NO_RULE = lib.PE_STOP_NO_RULE
+    TOO_DEEP = lib.PE_STOP_TOO_DEEP
+    ARCHITECTURE = lib.PE_STOP_ARCHITECTURE
+    # The unwinder gives only those above.
+    NO_FRAME_POINTER = enum.auto()
+    USER_PART_MISSING = enum.auto()
+
+    @property
+    def reason(self) -> str:
+        """Its text in the column ``truncated_by``."""
+        return "" if self <= Stop.COMPLETE else self.name.lower().replace("_", " ")
 
 
 class Chains(NamedTuple):
@@ -15,23 +38,23 @@ class Chains(NamedTuple):
     """Innermost first. Each lies within an instruction, so a caller's is within its call."""
     modes: Array
     """The CpuMode of each of ``addresses.values``."""
-    is_cut: Array
-    """For each sample, whether its chain is known to stop short."""
+    stops: Array
+    """The Stop of each sample."""
 
     @classmethod
     def empty(cls, count: int) -> "Chains":
         addresses = Ragged(np.zeros(count + 1, np.int64), np.empty(0, np.uint64))
-        return cls(addresses, np.empty(0, np.uint8), np.zeros(count, bool))
+        return cls(addresses, np.empty(0, np.uint8), np.zeros(count, np.uint8))
 
-    def with_user_parts(self, rows: Array, user: Ragged, is_cut: Array) -> "Chains":
+    def with_user_parts(self, rows: Array, user: Ragged, stops: Array) -> "Chains":
         """In the rows of that mask, keep only the kernel's frames, and put the addresses of ``user`` after them.
 
-        ``user`` and ``is_cut`` have a row for every sample, and ``user`` is empty outside the mask.
+        ``user`` and ``stops`` have a row for every sample, and ``user`` is empty outside the mask.
         """
         keep = ~rows[self.addresses.rows] | (self.modes == CpuMode.KERNEL)
         kept = self.addresses.filter(keep)
         modes = joined_rows(Ragged(kept.offsets, self.modes[keep]), Ragged(user.offsets, modes_of(user.values)))
-        return Chains(joined_rows(kept, user), modes.values, np.where(rows, is_cut, self.is_cut))
+        return Chains(joined_rows(kept, user), modes.values, np.where(rows, stops, self.stops))
 
 
 def modes_of(addresses: Array) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from perfev import lbr
 from perfev.abi.enums import BranchSampleType, CpuMode
 from perfev.analysis.spaces.replay import History
-from perfev.analysis.stacks.chains import Chains, modes_of
+from perfev.analysis.stacks.chains import Chains, Stop, modes_of
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Ragged, running_total
 
@@ -32,7 +32,8 @@ def with_lbr_calls(chains: Chains | None, samples: Samples, history: History) ->
     # The calls start with the sample's ip. If that is in the kernel, the walked part has it already.
     has_kernel_part = chains.addresses.filter(chains.modes == CpuMode.KERNEL).lengths > 0
     calls = calls.filter(~has_kernel_part[calls.rows] | (modes_of(calls.values) == CpuMode.USER))
-    return chains.with_user_parts(rows, calls, is_cut=depths >= _lbr_depth(samples))
+    stops = np.where(depths >= _lbr_depth(samples), np.uint8(Stop.TOO_DEEP), np.uint8(Stop.UNKNOWN))
+    return chains.with_user_parts(rows, calls, stops)
 
 
 def _lbr_depth(samples: Samples) -> int:

@@ -10,11 +10,10 @@ from perfev.analysis.spaces.sideband import KERNEL
 from perfev.analysis.symbolized import UNKNOWN
 from perfev.analysis.symbols.kernel import module_name
 from perfev.analysis.symbols.machine import KERNEL_NAME
-from perfev.binary.finders import VDSO
+from perfev.binary.finders import ANONYMOUS, VDSO
 from perfev.records.kinds import Ksymbol, Mmap, Mmap2
 from perfev.records.metadata import Metadata
 
-_ANONYMOUS = "//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "[anon", "[heap]", "[stack"
 _KSYMBOL_TYPE_BPF = 1
 
 
@@ -74,7 +73,7 @@ class Images:
             return Image(Kind.MODULE, module_name(path), path, is_kernel=True, build_id=build_id, identity=region.addr)
         if not region.executable:
             return Image(Kind.NO_CODE, UNKNOWN, UNKNOWN)  # a walk of the stack has strayed into data
-        if path.startswith(_ANONYMOUS) and not build_id:
+        if path.startswith(ANONYMOUS) and not build_id:
             return Image(Kind.JIT, "[jit]", jit_map_path(pid), identity=region.pid)
 
         identity: object = None

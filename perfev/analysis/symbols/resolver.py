@@ -53,7 +53,7 @@ class Resolver:
 
     def __init__(self, metadata: Metadata, options: Options, *, lines: bool) -> None:
         self.sources = Sources(metadata, options)
-        self._images = Images()
+        self.images = Images()
         self._lines = None
         if lines:
             from perfev.analysis.symbols.lines import LineSources
@@ -68,7 +68,7 @@ class Resolver:
 
     def notice(self, metadata: Metadata, mappings: list[Mmap]) -> None:
         """Learn from all mappings of a batch, whether or not a sample fell in them."""
-        self._images.notice(metadata, mappings)
+        self.images.notice(metadata, mappings)
         for mapping in mappings:
             if mapping.filename.startswith(KERNEL_NAME):
                 self.sources.kernel.text = mapping
@@ -147,7 +147,7 @@ class Resolver:
         image_of_place = []
         biases = []
         for place in places:
-            image = self._images.at(place)
+            image = self.images.at(place)
             if image not in numbers:
                 numbers[image] = len(numbers)
                 example_places.append(place)

@@ -41,6 +41,8 @@ class Member(NamedTuple):
     is_added: bool = False
     """The user did not ask for it, but the kernel needs it in this group."""
     has_default_rate: bool = False
+    is_unwound: bool = False
+    """Its copies of the stack are unwound as they arrive, and are not stored."""
 
 
 class PlannedGroup:

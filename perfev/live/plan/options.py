@@ -7,6 +7,7 @@ Flags: TypeAlias = int | str | Iterable[int | str]
 Names: TypeAlias = str | Iterable[str]
 
 DEFAULT_TRACK = ("mmap", "comm", "task")
+CALL_GRAPHS = ("fp", "lbr", "dwarf", "unwind")
 
 
 class SamplingOptions(NamedTuple):
@@ -19,3 +20,4 @@ class SamplingOptions(NamedTuple):
     stack_size: int | None = None
     overwrite: bool = False
     track: Names | None = None
+    call_graph: str | None = None

@@ -14,7 +14,8 @@ from perfev.events import traits
 from perfev.events.branches import branch_sample_type
 from perfev.events.syntax import key
 from perfev.host import Host, Pmu
-from perfev.live.plan import drivers, top_down
+from perfev.live.plan import call_graphs, drivers, top_down
+from perfev.live.plan.call_graphs import MAX_STACK_SIZE
 from perfev.live.plan.groups import Member, PlannedGroup
 from perfev.live.plan.options import SamplingOptions
 from perfev.targets import Targets, Thread
@@ -27,7 +28,6 @@ DEFAULT_FREQUENCY = 4000
 DEFAULT_PRECISE_PERIOD = 100_003  # a prime, so that it does not fall in step with a loop
 LEAST_CLOCK_PERIOD = 10_000  # the kernel waits this long anyway, and would still stamp samples with the shorter one
 DEFAULT_STACK_SIZE = 8192
-MAX_STACK_SIZE = 65528
 CLOCKS = {
     "realtime": time.CLOCK_REALTIME,
     "monotonic": time.CLOCK_MONOTONIC,
@@ -102,6 +102,7 @@ class _Settings:
         for name, rate in ("period", options.period), ("frequency", options.frequency):
             if rate is not None and not (hasattr(rate, "__index__") and 0 < rate < 1 << 63):
                 raise EventError(f"{name} must be a whole number from 1 up, not {rate!r}")
+        call_graphs.check(options)
         self.options, self.host, self.is_per_cpu = options, host, is_per_cpu
         self.fields = None if options.fields is None else sample_type_from(options.fields)
         self.branches = None if options.branches is None else branch_sample_type(options.branches)
@@ -114,8 +115,9 @@ class _Settings:
         self.clock = _common_clock(attrs, options)
 
     def applied_to(self, member: Member, *, in_group: bool, samples: bool) -> Member:
+        pmu = self.host.pmus.get(member.encoding.pmu or "")
+        member = self._with_call_graph(member, pmu)
         encoding, attr = member.encoding, member.attr
-        pmu = self.host.pmus.get(encoding.pmu or "")
         if member.event.max_precise:
             attr = attr.replace(precise_ip=drivers.highest_precision(encoding, pmu) if samples else 0)
         has_default_rate = samples and not (attr.sample_period or self.options.period or self.options.frequency)
@@ -124,6 +126,16 @@ class _Settings:
         attr = self._with_fields(attr, self._fields(attr, encoding), in_group)
         attr = drivers.for_driver(attr, pmu, is_per_cpu=self.is_per_cpu, frequency=self.default_frequency)
         return member._replace(attr=attr, has_default_rate=has_default_rate)
+
+    def _with_call_graph(self, member: Member, pmu: Pmu | None) -> Member:
+        asked = member.attr.sample_type | (self.fields or 0)
+        if self.registers and _S.REGS_INTR not in asked:
+            asked |= _S.REGS_USER
+        member = call_graphs.with_method(member, self.options.call_graph, pmu)
+        if not member.is_unwound:
+            return member
+        stack_size = None if self.options.stack_size is None else self._stack_size()
+        return member._replace(attr=call_graphs.for_unwinding(member, asked, stack_size))
 
     def _with_rate(self, attr: Attr, encoding: Encoding, pmu: Pmu | None) -> Attr:
         if attr.freq and attr.sample_freq:
@@ -158,6 +170,8 @@ class _Settings:
             fields |= _S.TID
         if attr.freq or attr.type == EventType.TRACEPOINT:  # some tracepoints count by more than 1
             fields |= _S.PERIOD
+        if self.options.call_graph in ("dwarf", "unwind"):  # they tell which files a stack's addresses are in
+            fields |= _S.TID | _S.TIME
         if self.branches or attr.branch_sample_type:
             fields |= _S.BRANCH_STACK
         if self.registers and _S.REGS_INTR not in fields:

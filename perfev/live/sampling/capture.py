@@ -1,6 +1,7 @@
 """The engine of a Sampler: its events, rings and sink, and the count of what did not arrive."""
 
 import contextlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from perfev._util.lazy import cached_property
@@ -27,6 +28,7 @@ from perfev.targets import Path, Targets, Thread, is_cpu_wide
 
 if TYPE_CHECKING:
     from perfev.live.sampling.output import OutputFile
+    from perfev.live.sampling.unwinding import LiveUnwinder
 
 
 class Capture(Engine):
@@ -45,6 +47,7 @@ class Capture(Engine):
         self.n_starts = 0
         self.output: OutputFile | None = None
         self._sink: Sink | None = None
+        self._unwinder: LiveUnwinder | None = None
         self._final_snapshot: list[bytes] = []
         self._status, self._loss = SinkStatus(), Loss()
         self._has_warned_of_max_bytes = False
@@ -56,6 +59,15 @@ class Capture(Engine):
         self._clock = clock_reference(self._clockid)
         # The sink comes first, so that a new drain thread inherits none of these events.
         self._sink = Sink(self.max_bytes, for_file=output is not None)
+        self._inlet = self._sink
+        """Where the rings are drained to."""
+        if any(member.is_unwound for member in plan.members):
+            from perfev.live.sampling.unwinding import LiveUnwinder
+
+            self._unwinder = LiveUnwinder(self._sink)
+            self._unwinder.start_thread()
+            self._inlet = self._unwinder.backlog
+            self.rings.expect_large_samples()
         attachment.open(plan)
 
         sampling = attachment.of_purpose(Purpose.EVENTS)
@@ -77,13 +89,17 @@ class Capture(Engine):
             self.output = OutputFile(output, self.events, self.metadata)
             self.output.connect(self._sink)
         self._update_preamble()
-        self.rings.drain_into(self._sink)
+        if self._unwinder:
+            self._unwinder.connect(self.description, for_file=output is not None)
+        self.rings.drain_into(self._inlet)
 
         # The mappings of tasks are followed from now on, since their children inherit the events from now on.
         for each in attachment.of_purpose(Purpose.ADDRESS_SPACES):
             self.rings.connect(each)
         if (tracking_attr := self.description.tracking_attr) and not is_cpu_wide(attachment.target):
-            self._sink.append(synthesis.describe_processes(tracking_attr, attachment, time=0))
+            self._inlet.append(synthesis.describe_processes(tracking_attr, attachment, time=0))
+        if self._unwinder:
+            self._unwinder.begin(reads_ahead=os.getpid() in attachment.tasks.pids)
 
     @property
     def events(self) -> tuple[RecordedEvent, ...]:
@@ -147,7 +163,7 @@ class Capture(Engine):
         if self._sink and not (self.is_closed or self._sink.closed):
             if self.is_running:
                 self._empty_hardware_buffers()
-            self._status = self._sink.flush()
+            self._status = (self._unwinder or self._sink).flush()
             self._update_preamble()
 
     def collect(self, *, frees_room: bool) -> None:
@@ -187,7 +203,8 @@ class Capture(Engine):
         return self._status.dropped + self._status.announced_lost
 
     def warn_of_max_bytes(self) -> None:
-        if self._status.dropped and not self.output and not self._has_warned_of_max_bytes:
+        behind = self._unwinder.backlog_dropped if self._unwinder else 0
+        if self._status.dropped > behind and not self.output and not self._has_warned_of_max_bytes:
             self._has_warned_of_max_bytes = True
             warn(
                 f"the recording has reached max_bytes, {size_text(self.max_bytes)}; the rest counts as lost. "
@@ -198,11 +215,10 @@ class Capture(Engine):
         tracking, attachment = self.description.tracking_attr, self.attachment
         if tracking is None:
             return
-        assert self._sink
         with_kernel = not all(attr.exclude_kernel for attr in self.attrs)
-        self._sink.append(synthesis.describe_machine(tracking, attachment.host, with_kernel=with_kernel, time=time))
+        self._inlet.append(synthesis.describe_machine(tracking, attachment.host, with_kernel=with_kernel, time=time))
         if is_cpu_wide(attachment.target):
-            self._sink.append(synthesis.describe_processes(tracking, attachment, time=time))
+            self._inlet.append(synthesis.describe_processes(tracking, attachment, time=time))
 
     def _update_preamble(self) -> None:
         """Say how hardware timestamps relate to sample times, and say it again if the kernel stops trusting them."""
@@ -255,10 +271,14 @@ class Capture(Engine):
         if self.overwrite:
             self._final_snapshot = self.snapshot()
         loss = self.loss()
+        if self._unwinder:
+            self._unwinder.close()
         if self._sink and self.output and self.output.is_worth_keeping:
             self._sink.close()
             self.output.finish(self._status, loss, has_aux=bool(self.rings.tracers))
         self.warn_of_max_bytes()
+        if self._unwinder and self._unwinder.backlog_dropped:
+            warn("samples came faster than their stacks were unwound, and some count as lost. Sample less often")
         if self._status.aux_overflows:
             warn(
                 f"an AUX area was full {self._status.aux_overflows:,} times, so the trace has gaps. "
@@ -266,6 +286,8 @@ class Capture(Engine):
             )
 
     def _release(self) -> None:
+        if self._unwinder:
+            self._unwinder.close()
         if self._sink:
             self._sink.close()
         with contextlib.ExitStack() as resources:

@@ -10,7 +10,7 @@ from perfev.errors import SystemCallError
 from perfev.host import Host
 from perfev.kernel.fd import PerfFd
 from perfev.live.attach.opener import Opened
-from perfev.live.plan import sideband
+from perfev.live.plan import call_graphs, sideband
 from perfev.live.plan.groups import Member, PlannedGroup
 from perfev.records.event import RecordedEvent
 from perfev.records.metadata import ClockReference, EventGroup, Metadata
@@ -48,7 +48,7 @@ class Description:
         formats = self._read_trace_formats()
         events: list[RecordedEvent] = []
         for member, fds in self.members:
-            attr = fds[0].attr
+            attr = call_graphs.as_stored(member, fds[0].attr)
             if member.event.probe:
                 attr = attr.replace(config1=0)  # it points into this process
             if not events:

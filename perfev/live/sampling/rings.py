@@ -22,6 +22,9 @@ DEFAULT_RING_SIZE = 2 << 20
 DEFAULT_AUX_SIZE = 4 << 20
 _SIDEBAND_RING_SIZE = 256 << 10
 _WATERMARK = 128 << 10
+# For samples of 64 KiB each. Waking the drain thread costs the target an interrupt.
+_LARGE_RING_SIZE = 8 << 20
+_LARGE_WATERMARK = 512 << 10
 
 
 class _Sizes(NamedTuple):
@@ -47,6 +50,7 @@ class Rings:
 
     def __init__(self, host: Host, *, overwrite: bool) -> None:
         self._host, self._overwrite = host, overwrite
+        self._default_size, self._watermark = DEFAULT_RING_SIZE, _WATERMARK
         self.all: list[Ring] = []
         self.traced_task = -1
         """The task that AUXTRACE records name. perf needs one to find the code that a trace went through."""
@@ -54,10 +58,13 @@ class Rings:
         self._ring_of: dict[PerfFd, Ring] = {}
         self._traced: dict[tuple[str, int], _Traced] = {}
 
+    def expect_large_samples(self) -> None:
+        self._default_size, self._watermark = _LARGE_RING_SIZE, _LARGE_WATERMARK
+
     def open(self, opened: list[Opened], ring_size: int | None, aux_size: int | None) -> None:
         """Sizes that were left to us shrink to fit the locked-memory budget."""
         sizes = _Sizes(
-            rounded_size(ring_size or DEFAULT_RING_SIZE),
+            rounded_size(ring_size or self._default_size),
             rounded_size(aux_size or DEFAULT_AUX_SIZE),
             _SIDEBAND_RING_SIZE,
         )
@@ -158,7 +165,7 @@ class Rings:
             use_clockid=writer.use_clockid,
             clockid=writer.clockid,
             write_backward=writer.write_backward,
-            wakeup_watermark=min(_WATERMARK, size // 4),
+            wakeup_watermark=min(self._watermark, size // 4),
         )
         self._owners.append(perf_event_open(attr, tid or 0, site.cpu))
         self._owners[-1]._name = "a ring of the Sampler"

@@ -36,16 +36,20 @@ class Sampler(Session):
         breakpoint; a period of 100,003 for precise events; 4,000 a second for the rest.
     :param fields: :class:`SampleType` flags or their lower-case names. The default is ip, tid, time, cpu and
         period, with raw for a tracepoint and addr for a breakpoint.
+    :param call_graph: how callers are found. "fp" follows frame pointers, and "lbr" takes Intel's call stack. "dwarf"
+        stores copies of the stack, which :func:`symbolize` unwinds. "unwind" unwinds large copies as they arrive, and
+        stores only the ``callchain``.
     :param branches: perf's ``-j`` words, such as "any_call,u".
     :param track: the sideband records: mmap, comm, task, switch, mmap_data, namespaces, cgroup, ksymbol,
         bpf_event and text_poke.
     :param clock: "monotonic", "monotonic_raw", "realtime", "boottime", "tai" or a clock id, for sample times.
-    :param ring_size: bytes for each CPU, rounded up. The default is 2 MiB, or as much of it as may be locked.
+    :param ring_size: bytes for each CPU, rounded up. The default is 2 MiB, or 8 MiB for "unwind", or as much of it as
+        may be locked.
     :param max_bytes: how much is kept in memory. What does not fit counts as lost.
     :param output: a path to stream perf.data to, in constant memory.
     :param overwrite: keep only the newest records in the rings, for :meth:`snapshot`.
     :param registers: the names of those that regs_user and regs_intr hold; the default is all general ones.
-    :param stack_size: how many bytes stack_user holds; the default is 8,192.
+    :param stack_size: how many bytes stack_user holds; the default is 8,192, or for "unwind" 65,528.
     :param aux_size: bytes of AUX area for each CPU, for a PMU that has one; the default is 4 MiB.
     :param host: where the PMUs are described; by default this machine.
 
@@ -76,6 +80,7 @@ class Sampler(Session):
         registers: str | Iterable[str] | None = None,
         stack_size: int | None = None,
         aux_size: int | None = None,
+        call_graph: str | None = None,
     ) -> None:
         _check_size("max_bytes", max_bytes)
         for name, size in ("ring_size", ring_size), ("aux_size", aux_size):
@@ -96,6 +101,7 @@ class Sampler(Session):
             stack_size=stack_size,
             overwrite=overwrite,
             track=track,
+            call_graph=call_graph,
         )
         plan = make_plan(events, options, target, host)
         self._batches: BatchSource | None = None

@@ -1,0 +1,159 @@
+"""The thread that unwinds a Sampler's copies of the stack as they arrive. The C side is described in live_unwind.h."""
+
+import os
+import queue
+import signal
+import sys
+import threading
+from typing import Any
+
+from perfev._native import ffi, lib
+from perfev._util.threads import start_thread
+from perfev.abi.attr import Attr
+from perfev.binary.finders import ANONYMOUS, VDSO, Folders, Wanted
+from perfev.errors import StateError
+from perfev.kernel.sink import Sink, SinkStatus
+from perfev.live.sampling.description import Description
+from perfev.records.event import RecordedEvent
+from perfev.records.kinds import Mmap2
+from perfev.records.layouts import event_tables
+from perfev.records.parsing import RecordParser
+from perfev.unwinding.machines import architecture_named
+from perfev.unwinding.modules import Modules
+
+MAX_BACKLOG = 256 << 20
+_WAIT_MILLISECONDS = 50  # between looks for Ctrl-C
+
+
+class LiveUnwinder:
+    """Stands between the rings, which are drained into :attr:`backlog`, and the sink of the recording.
+
+    Its thread has to start before the events are opened, so that it inherits none of them.
+    """
+
+    def __init__(self, output: Sink) -> None:
+        architecture = architecture_named(os.uname().machine)
+        assert architecture
+        self.backlog = Sink(MAX_BACKLOG)
+        self.backlog_dropped = 0
+        """How many records have found the backlog full, as of the last flush."""
+        self._status = SinkStatus()
+        self._output = output
+        self._unwinder = architecture.new_unwinder()
+        self._modules = Modules(architecture, Folders())
+        self._parser = RecordParser(Attr(), sys.byteorder)
+        self._live: Any = None
+        self._failure: Exception | None = None
+        self._is_wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="perfev-unwind", daemon=True)
+
+    def start_thread(self) -> None:
+        start_thread(self._thread)
+        assert self._thread.native_id
+        self.backlog.set_helper(self._thread.native_id)
+
+    def connect(self, description: Description, *, for_file: bool) -> None:
+        """Learn the layout of the samples. This comes before any of them is drained."""
+        opened = [
+            RecordedEvent(event.name, fds[0].attr, event.ids)
+            for event, (_, fds) in zip(description.events, description.members, strict=True)
+        ]
+        tables = event_tables(opened)
+        events = ffi.new("struct pe_decoder *", tables | {"big_endian": sys.byteorder == "big"})
+        max_frames = ffi.new("uint16_t[]", _max_frames(description))
+        self._pointed_to = tables, events, max_frames
+        self.backlog.shorten_copies(events, max_frames)
+        settings = self._unwinder, events, max_frames, self.backlog._slot, self._output._slot, for_file
+        live = lib.pe_live_new([settings])
+        if not live:
+            raise MemoryError
+        self._live = ffi.gc(live, lib.pe_live_free)
+
+    def begin(self, *, reads_ahead: bool) -> None:
+        """Hand the work to the thread.
+
+        :param reads_ahead: whether the files that are mapped so far are read now. The thread would need the GIL to
+            read one, and a program that samples itself may hold that for long.
+        """
+        if reads_ahead:
+            self._work(is_once=True)
+            while file := lib.pe_live_unread_file(self._live):
+                self._read(file)
+        self._is_wanted.put(True)
+
+    def flush(self) -> SinkStatus:
+        """Wait until all that is in the rings now has reached the output, and give the status of both sinks."""
+        if self.backlog.closed:
+            return self._status
+        if threading.current_thread() is self._thread:
+            # The garbage collector has chosen this thread to close the Sampler in. A pass may be half done.
+            self._work(is_once=True)
+            self._work(is_once=True)
+        else:
+            ticket = lib.pe_live_request(self._live)
+            while not lib.pe_live_wait(self._live, ticket, _WAIT_MILLISECONDS):
+                pass
+        if self._failure:
+            raise StateError(f"the thread that unwinds stacks has failed: {self._failure!r}") from self._failure
+        waiting, passed_on = self.backlog.status(), self._output.status()
+        self.backlog_dropped = waiting.dropped
+        self._status = passed_on._replace(
+            dropped_samples=passed_on.dropped_samples + waiting.dropped_samples,
+            dropped_sideband=passed_on.dropped_sideband + waiting.dropped_sideband,
+            announced_lost=waiting.announced_lost,
+        )
+        return self._status
+
+    def close(self) -> None:
+        """After this, nothing touches the output."""
+        self._is_wanted.put(False)
+        if self._live:
+            lib.pe_live_stop(self._live)
+        if self._thread.is_alive() and threading.current_thread() is not self._thread:
+            self._thread.join()
+        self.backlog.close()
+
+    def _run(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the program's own threads
+        if not self._is_wanted.get():
+            return
+        try:
+            self._work(is_once=False)
+        except Exception as failure:
+            self._failure = failure
+            lib.pe_live_stop(self._live)
+
+    def _work(self, *, is_once: bool) -> None:
+        while file := lib.pe_live_work(self._live, is_once):
+            self._read(file)
+
+    def _read(self, file: Any) -> None:
+        mapping = self._parser.parse(memoryview(ffi.buffer(file.record, file.record_size)[:]), 0, 0)
+        assert isinstance(mapping, Mmap2)
+        if mapping.filename.startswith(ANONYMOUS) and not mapping.build_id:
+            file.module.state = lib.PE_MODULE_JIT
+        elif module := self._modules.read(_wanted_file(mapping)):
+            file.module = module[0]
+        else:
+            file.module.state = lib.PE_MODULE_MISSING
+
+
+def _max_frames(description: Description) -> list[int]:
+    """For each event, how deep its stacks are unwound. It is 0 for one that has its own kind of call graph."""
+    limits = []
+    for member, _ in description.members:
+        limit = min(member.attr.sample_max_stack or lib.PE_MAX_FRAMES, lib.PE_MAX_FRAMES)
+        limits.append(limit if member.is_unwound else 0)
+    return limits
+
+
+def _wanted_file(mapping: Mmap2) -> Wanted:
+    return Wanted(
+        path=mapping.filename.removesuffix(" (deleted)"),
+        build_id=mapping.build_id,
+        inode=mapping.ino,
+        generation=mapping.ino_generation,
+        pid=mapping.pid,
+        addresses=range(mapping.addr, mapping.addr + mapping.len),
+        is_own_vdso=mapping.filename == VDSO,
+    )
