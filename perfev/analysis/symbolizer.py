@@ -20,6 +20,7 @@ from perfev.analysis.stacks.unwinder import Unwinder
 from perfev.analysis.symbolized import UNKNOWN, Symbolized
 from perfev.analysis.symbols.resolver import Resolved, Resolver
 from perfev.analysis.symbols.sources import Options
+from perfev.binary import excerpts
 from perfev.binary.finders import Folders
 from perfev.errors import EventError, StateError, warn
 from perfev.records.columns import Columns
@@ -34,6 +35,8 @@ class _Query(NamedTuple):
 
     space_numbers: Array
     addresses: Array
+    rows: Array | slice = slice(None)
+    """The sample that each address is of."""
 
 
 class Symbolizer:
@@ -87,15 +90,18 @@ class Symbolizer:
         sideband = sideband_of(recording)
         if self._resolver is None:
             _warn_of_missing_mappings(recording, sideband)
+            kept = tuple(excerpts.from_part(recording._parts.get(excerpts.TAG, b"")))
+            self._options = self._options._replace(folders=self._options.folders._replace(excerpts=kept))
             self._resolver = Resolver(recording.metadata, self._options, lines=self._lines)
             self._unwinder = Unwinder(recording.metadata, self._options.folders, self._resolver.images)
         self._resolver.notice(recording.metadata, sideband.mappings)
+        self._resolver.sources.jit.notice(recording, sideband.mappings)
 
         # Decoding these columns together takes one pass over the samples' bytes, instead of one for each.
         samples._prepare("pid", "tid", "ip", "cpumode")
         history = self._tasks.replay(sideband, samples)
         chains = call_chains(recording, history, self._unwinder)
-        resolved, locations = _resolve_all(self._resolver, history, _queries(samples, chains, history))
+        resolved, locations = _resolve_all(self._resolver, samples, history, _queries(samples, chains, history))
         columns = {"comm": history.comm, **_frame_columns(samples, chains, resolved, locations)}
         if member_names(samples):
             columns["read_delta"] = self._readings.deltas(recording)
@@ -128,6 +134,7 @@ class Symbolizer:
         pids = np.where(is_kernel, KERNEL, np.asarray(pid, np.int64))
         examples, space_numbers = distinct(pids)
         located = locate([self._tasks.space(each) for each in pids[examples].tolist()], space_numbers, wanted)
+        located = self._resolver.jit_places.refined(located, None)
         resolved = self._resolver.resolve(located)
         return resolved.frames[resolved.innermost[located.locations]]
 
@@ -187,7 +194,8 @@ def _queries(samples: Samples, chains: Chains | None, history: History) -> dict[
     """The addresses behind each column of frames."""
     queries = {"frame": _own_addresses(samples, chains, history)}
     if chains:
-        queries["stack"] = _Query(history.space_numbers(chains.modes, chains.addresses.rows), chains.addresses.values)
+        rows = chains.addresses.rows
+        queries["stack"] = _Query(history.space_numbers(chains.modes, rows), chains.addresses.values, rows)
     if "branch_stack" in samples:
         branches = samples.ragged("branch_stack")
         rows = branches.rows
@@ -195,7 +203,7 @@ def _queries(samples: Samples, chains: Chains | None, history: History) -> dict[
         for end in "from", "to":
             addresses = np.ascontiguousarray(branches.values[f"{end}_ip"])
             modes = np.where(is_guest, np.uint8(CpuMode.GUEST_USER), modes_of(addresses))
-            queries[f"branch_{end}"] = _Query(history.space_numbers(modes, rows), addresses)
+            queries[f"branch_{end}"] = _Query(history.space_numbers(modes, rows), addresses, rows)
     return queries
 
 
@@ -213,7 +221,9 @@ def _own_addresses(samples: Samples, chains: Chains | None, history: History) ->
     return _Query(history.space_numbers(modes), addresses)
 
 
-def _resolve_all(resolver: Resolver, history: History, queries: dict[str, _Query]) -> tuple[Resolved, dict[str, Array]]:
+def _resolve_all(
+    resolver: Resolver, samples: Samples, history: History, queries: dict[str, _Query]
+) -> tuple[Resolved, dict[str, Array]]:
     """One table of frames for all queries, and for each query the location of each of its addresses."""
     whole, *others = queries.values()
     if others:
@@ -222,6 +232,11 @@ def _resolve_all(resolver: Resolver, history: History, queries: dict[str, _Query
             np.concatenate([query.addresses for query in queries.values()]),
         )
     located = locate(history.spaces, whole.space_numbers, whole.addresses)
+
+    def times() -> Array:
+        return np.concatenate([samples["time"][query.rows] for query in queries.values()])
+
+    located = resolver.jit_places.refined(located, times if "time" in samples else None)
     ends = np.cumsum([len(query.addresses) for query in queries.values()])
     return resolver.resolve(located), dict(zip(queries, np.split(located.locations, ends[:-1]), strict=True))
 

@@ -15,7 +15,7 @@ from perfev.binary.excerpts import Excerpt
 from perfev.host import files, tasks
 
 VDSO = "[vdso]"
-ANONYMOUS = "//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "[anon", "[heap]", "[stack"
+ANONYMOUS = "//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[anon", "[heap]", "[stack"
 """How the names of mappings start that have no file. Code in those is a JIT's."""
 _SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
 
@@ -141,12 +141,13 @@ def through_process(wanted: Wanted, folders: Folders) -> Iterator[str]:
 
 def in_recording(wanted: Wanted, folders: Folders) -> Iterator[Excerpt]:
     """The excerpts that the recording has kept. They have no source lines, so a whole file is better."""
-    for excerpt in folders.excerpts:
-        if wanted.build_id:
-            if same_build(wanted.build_id, excerpt.build_id or None):
-                yield excerpt
-        elif (excerpt.inode, os.path.basename(excerpt.path)) == (wanted.inode, os.path.basename(wanted.path)):
-            yield excerpt
+    if wanted.build_id:
+        yield from (each for each in folders.excerpts if same_build(wanted.build_id, each.build_id or None))
+    elif wanted.inode:
+        name = os.path.basename(wanted.path)
+        found = [each for each in folders.excerpts if (each.inode, os.path.basename(each.path)) == (wanted.inode, name)]
+        if len(found) == 1:  # two containers can each have a file with that name and inode
+            yield found[0]
 
 
 def debug_by_build_id(wanted: Wanted, folders: Folders) -> Iterator[str]:

@@ -146,7 +146,7 @@ class Search:
             if not same_build(wanted.build_id, found):
                 shown = found.hex() if found else "none"
                 raise Unusable(f"its build id is {shown}, but {wanted.build_id.hex()} was recorded", is_mismatch=True)
-        elif wanted.path != VDSO and self.folders.symfs is None and not _has_identity(elf.file, wanted):
+        elif wanted.path != VDSO and self.folders.symfs is None and not has_identity(elf.file, wanted):
             raise Unusable(
                 Message(
                     "no build id was recorded, and this is not the file that was mapped; ",
@@ -167,7 +167,7 @@ def _layout(elf: Elf) -> list[tuple[str, int, int]]:
     return sorted((section.name, section.address, section.size) for section in elf.sections if section.address)
 
 
-def _has_identity(file: IO[bytes], wanted: Wanted) -> bool:
+def has_identity(file: IO[bytes], wanted: Wanted) -> bool:
     """Without a build id, the inode is the best evidence, and after it the name of the machine."""
     if not wanted.inode:
         return wanted.is_from_this_host

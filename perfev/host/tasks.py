@@ -163,6 +163,26 @@ def threads_of_families(pids: Iterable[int]) -> set[int]:
     return found
 
 
+def family(pids: Iterable[int]) -> set[int]:
+    """Those of the processes that still run, and their descendants, as far as /proc shows them."""
+    waiting = list(pids)
+    if not has_own_proc():
+        return {os.getpid()}.intersection(waiting)
+    found: set[int] = set()
+    while waiting:
+        pid = waiting.pop()
+        for tid in list_folder(f"/proc/{pid}/task") if pid not in found else ():
+            found.add(pid)
+            waiting += map(int, (read_bytes(f"/proc/{pid}/task/{tid}/children") or b"").split())
+    return found
+
+
+def process_ticks(pid: int) -> int:
+    """The CPU time of all of a process's threads, in clock ticks."""
+    fields = (read_bytes(f"{folder(pid)}/stat") or b"").rpartition(b")")[2].split()
+    return sum(map(int, fields[_USER_TICKS : _KERNEL_TICKS + 1]))
+
+
 def status(tid: int) -> dict[str, str]:
     return key_values(decode(_read(tid, "status") or b""))
 

@@ -1,7 +1,7 @@
 """What perf expects the end of a file to say about its records: the mapped files' build ids, and where AUX data is."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -45,11 +45,17 @@ def mapped_build_ids(decoder: Decoder, places: Array) -> list[BuildId]:
 
 
 def read_back(
-    fd: int, start: int, size: int, events: Sequence[RecordedEvent], byteorder: ByteOrder
+    fd: int,
+    start: int,
+    size: int,
+    events: Sequence[RecordedEvent],
+    byteorder: ByteOrder,
+    notice: Callable[[Decoder, Array], None] | None = None,
 ) -> tuple[list[int], list[BuildId]]:
     """Go through the ``size`` bytes of records at ``start`` in a file, a block at a time.
 
-    Give the offset from ``start`` of each AUXTRACE record, and the build ids of the mapped files.
+    Give the offset from ``start`` of each AUXTRACE record, and the build ids of the mapped files. ``notice``
+    is called with the places of each block's records that are not samples.
     """
     aux_offsets: list[int] = []
     build_ids: dict[BuildId, None] = {}
@@ -68,6 +74,8 @@ def read_back(
             decoder = empty.over(block[: framing.end])
             places = other_places_of(decoder, framing)
             aux_offsets += (offsets_of(places[decoder.types(places) == RecordType.AUXTRACE]) + done).tolist()
+            if notice:
+                notice(decoder, places)
             build_ids |= dict.fromkeys(mapped_build_ids(decoder, places))
         done += framing.end
     return aux_offsets, list(build_ids)

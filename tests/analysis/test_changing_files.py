@@ -10,8 +10,8 @@ import pytest
 import perfev
 from perfev import CpuMode, PerfevWarning
 from perfev.analysis import Symbolizer
-from perfev.analysis.symbols import jit
 from perfev.binary.build_id import build_id_of
+from perfev.jit.code import MAX_ROWS
 
 from support import needs
 from support.programs import Script, built, plugin, run
@@ -62,9 +62,9 @@ def test_a_huge_perf_map_is_refused_unread(size, reason, perf_map, tmp_path):
 
 
 def test_the_limit_on_lines(perf_map, tmp_path):
-    perf_map.write_text("1000 10 last\n".rjust(jit.MAX_LINES + 12, "\n"))
+    perf_map.write_text("1000 10 last\n".rjust(MAX_ROWS + 12, "\n"))
     assert perfev.symbolize(in_jit_code(), symfs=tmp_path)["symbol"][0] == "last"
-    perf_map.write_text("\n" * (jit.MAX_LINES + 1))
+    perf_map.write_text("\n" * (MAX_ROWS + 1))
     with pytest.warns(PerfevWarning, match="limit is 5,000,000"):
         perfev.symbolize(in_jit_code(), symfs=tmp_path)
 

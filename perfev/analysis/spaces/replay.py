@@ -1,5 +1,6 @@
 """Replaying sideband records, to learn the address space and the thread's name that go with each sample."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +9,9 @@ from perfev.abi.enums import CpuMode, RecordType
 from perfev.analysis.grouping import distinct
 from perfev.analysis.spaces.locate import Space
 from perfev.analysis.spaces.ranges import Ranges
-from perfev.analysis.spaces.sideband import KERNEL, NOBODY, Change, Region, Sideband
+from perfev.analysis.spaces.sideband import KERNEL, NOBODY, Change, CopiedText, Region, Sideband, is_anonymous
 from perfev.analysis.symbolized import UNKNOWN
-from perfev.records.kinds import MISC_CPUMODE, Comm, Ksymbol
+from perfev.records.kinds import MISC_CPUMODE, Comm, Ksymbol, Mmap2
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Labels
 
@@ -64,6 +65,8 @@ class Tasks:
 
     def __init__(self) -> None:
         self._regions: dict[int, Ranges[Region]] = {}
+        self._programs: dict[int, Mmap2 | None] = {}
+        """The code of each process's program. It is None from an exec until the first mapping, which is that code."""
         self._names = {0: "swapper"}
         self._threads: dict[int, set[int]] = {}
         self._ended: set[tuple[int, int]] = set()
@@ -133,10 +136,36 @@ class Tasks:
         region = change.record
         if region is None or isinstance(region, Comm):
             # A new process starts with its parent's mappings. An exec has no parent, and so starts with none.
+            self._programs.pop(change.pid, None)
+            if region is not None or change.parent_pid in self._programs:
+                self._programs[change.pid] = self._programs.get(change.parent_pid)
             return self._regions.get(change.parent_pid, _NOTHING_MAPPED)
         regions = self._regions.get(change.changed_space, _NOTHING_MAPPED)
         is_removed = isinstance(region, Ksymbol) and region.flags & _KSYMBOL_UNREGISTER
-        return regions.assigned(region.addr, region.len, None if is_removed else region)
+        regions = regions.assigned(region.addr, region.len, None if is_removed else region)
+        if isinstance(region, Mmap2) and change.changed_space in self._programs and region.executable:
+            return self._with_copied_text(regions, change.changed_space, region)
+        return regions
+
+    def _with_copied_text(self, regions: Ranges[Region], pid: int, new: Mmap2) -> Ranges[Region]:
+        """To get huge pages, some programs replace their code by an anonymous copy, which keeps the program's names.
+
+        That is not assumed of a library: the kernel does not report that one was unloaded, so other code may be there.
+        """
+        program = self._programs[pid]
+        if program is None:
+            self._programs[pid] = new
+            return regions
+        start, end = max(new.addr, program.addr), min(new.addr + new.len, program.addr + program.len)
+        if (
+            start >= end
+            or not (is_anonymous(new) or new.filename.endswith(" (deleted)"))
+            or new.build_id
+            or new.filename == program.filename
+        ):
+            return regions
+        fields = {field.name: getattr(program, field.name) for field in dataclasses.fields(program)}
+        return regions.assigned(start, end - start, CopiedText(**fields))
 
     def _forget(self, ended: set[tuple[int, int]]) -> None:
         """Drop those threads, and each process that has no thread left."""
@@ -149,6 +178,7 @@ class Tasks:
             if not threads:
                 self._threads.pop(pid, None)
                 self._regions.pop(pid, None)
+                self._programs.pop(pid, None)
         # A thread of another process may have been given the same tid since.
         alive = set().union(*self._threads.values())
         for tid in {tid for _, tid in ended} - alive:

@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from perfev.abi.enums import CpuMode, RecordType
-from perfev.records.kinds import MISC_BIT_13, MISC_CPUMODE, Comm, Ksymbol, Mmap
+from perfev.binary.finders import ANONYMOUS
+from perfev.records.kinds import MISC_BIT_13, MISC_CPUMODE, Comm, Ksymbol, Mmap, Mmap2
 from perfev.records.places import offsets_of
 from perfev.records.recording import Recording
 from perfev.tables.arrays import Array
@@ -24,6 +25,22 @@ _MISC_AT = 4
 _SIZE_AT = 6
 _FIRST_ID_AT = 8
 _TASK_RECORD_SIZE = 32
+
+
+class CopiedText(Mmap2):
+    """The mapping of a program, where anonymous memory has since taken its place."""
+
+    __slots__ = ()
+
+
+class EarlierCode(Mmap):
+    """JIT code whose address was given to other code later. ``filename`` is the name of its function."""
+
+    __slots__ = ()
+
+
+def is_anonymous(mapping: Mmap) -> bool:
+    return mapping.filename.startswith(ANONYMOUS)
 
 
 class Change(NamedTuple):

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from perfev.analysis.spaces.locate import Place
-from perfev.analysis.spaces.sideband import KERNEL
+from perfev.analysis.spaces.sideband import KERNEL, CopiedText, EarlierCode, is_anonymous
 from perfev.analysis.symbolized import UNKNOWN
 from perfev.analysis.symbols.kernel import module_name
 from perfev.analysis.symbols.machine import KERNEL_NAME
-from perfev.binary.finders import ANONYMOUS, VDSO
+from perfev.binary.finders import VDSO
+from perfev.jit.places import map_path
 from perfev.records.kinds import Ksymbol, Mmap, Mmap2
 from perfev.records.metadata import Metadata
 
@@ -65,6 +66,9 @@ class Images:
             name = "[bpf]" if region.ksym_type == _KSYMBOL_TYPE_BPF else KERNEL_NAME
             return Image(Kind.KSYMBOL, name, name, is_kernel=True, identity=region.name)
 
+        if isinstance(region, EarlierCode):
+            return Image(Kind.JIT, "[jit]", map_path(pid), identity=region.filename)
+
         path = region.filename
         build_id = self._build_id(region)
         if pid == KERNEL and path.startswith(KERNEL_NAME):
@@ -73,8 +77,8 @@ class Images:
             return Image(Kind.MODULE, module_name(path), path, is_kernel=True, build_id=build_id, identity=region.addr)
         if not region.executable:
             return Image(Kind.NO_CODE, UNKNOWN, UNKNOWN)  # a walk of the stack has strayed into data
-        if path.startswith(ANONYMOUS) and not build_id:
-            return Image(Kind.JIT, "[jit]", jit_map_path(pid), identity=region.pid)
+        if is_anonymous(region) and not build_id:
+            return Image(Kind.JIT, "[jit]", map_path(pid), identity=region.pid)
 
         identity: object = None
         if path == VDSO:
@@ -84,16 +88,19 @@ class Images:
         dso = os.path.basename(path.removesuffix(" (deleted)")) or path
         return Image(Kind.FILE, dso, path, build_id=build_id, identity=identity)
 
+    def may_hide_jit_code(self, place: Place) -> bool:
+        """Whether it passes for a file, though nothing shows that its code comes from an ELF file."""
+        pid, region = place
+        if pid == KERNEL or not isinstance(region, Mmap) or not region.executable or is_anonymous(region):
+            return False
+        return isinstance(region, CopiedText) or (region.filename.startswith("/") and not self._build_id(region))
+
     def _build_id(self, mapping: Mmap) -> bytes | None:
         if isinstance(mapping, Mmap2) and mapping.build_id:
             return mapping.build_id
         if mapping.filename in self._ambiguous_paths:
             return None
         return self._header_ids.get(mapping.filename)
-
-
-def jit_map_path(pid: int) -> str:
-    return f"/tmp/perf-{pid}.map"
 
 
 def bias_of(image: Image, place: Place) -> int:

@@ -1,134 +1,174 @@
-"""The names that a run-time compiler gives its code in /tmp/perf-PID.map.
+"""The names of the code that each process compiled at run time: from the recording, or else from its files."""
 
-Each line is "start size name", with the numbers in hex. Any user can write such a file, so it has limits.
-"""
-
-import os
-import re
-import time
-import zlib
-from array import array
-from collections.abc import Iterator
-from typing import IO, NamedTuple
+import copy
+from typing import NamedTuple
 
 import numpy as np
 
-from perfev._util.text import decode, size_text
-from perfev.analysis.grouping import distinct
+from perfev._util.text import printable
 from perfev.analysis.symbolized import UNKNOWN
+from perfev.analysis.symbols.binaries import wanted_file
+from perfev.analysis.symbols.jit_tables import names_in
+from perfev.analysis.symbols.machine import is_this_host
 from perfev.analysis.symbols.source import Names
-from perfev.binary.files import FileState, open_regular
+from perfev.binary.finders import Folders
 from perfev.binary.search import Unusable
+from perfev.errors import Message, warn
+from perfev.jit import saved
+from perfev.jit.clock import on_sample_clock
+from perfev.jit.code import Code, Order
+from perfev.jit.places import is_dump
+from perfev.jit.process import JitFiles
+from perfev.records.kinds import Fork, Mmap
+from perfev.records.metadata import Metadata
+from perfev.records.recording import Recording
 from perfev.tables.arrays import Array, Labels
 
-MAX_SIZE = 512 << 20
-MAX_LINES = 5_000_000
-MAX_LINE_LENGTH = 1 << 20
-# File times come from a coarse clock. Within this long of a change, another change may leave them as they are.
-_CLOCK_TICK_NS = 2 * 10**9
-_LINE = re.compile(rb"^(?:0x)?([0-9a-f]{1,16}) +(?:0x)?([0-9a-f]{1,16}) +(.+)\n", re.MULTILINE | re.IGNORECASE)
-_NO_LINE = -1
+_OF_UNKNOWN_ORDER = (
+    "some addresses held different code in turn, and its times cannot be related to the samples', so those have no "
+    "names; record with the clock CLOCK_MONOTONIC"
+)
 
 
-class JitMap:
-    """One map. Where lines overlap, the later one wins."""
+class JitNames:
+    """The tables of each process are loaded when they are first needed, and at most once for each batch."""
 
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._settled_state: FileState | None = None
-        self._forget()
+    def __init__(self, metadata: Metadata, folders: Folders) -> None:
+        self._metadata = metadata
+        self._folders = folders
+        self._saved: dict[int, list[saved.SavedCode]] | None = None
+        self._files: dict[int, JitFiles] = {}
+        self._tables: dict[int, list[Code]] = {}
+        self._timed_pids: set[int] = set()
+        self._births: dict[int, int] = {}
+        self._clockid: int | None = None
+        self._has_times = True
+        self._warned: set[str] = set()
+        self._problems: dict[int, dict[str, str]] = {}
 
-    def refresh(self) -> None:
-        """Catch up with the file, which its process may append to or write anew. If it is gone, its names stay.
+    @property
+    def problems(self) -> dict[str, str]:
+        return {path: reason for each in self._problems.values() for path, reason in each.items()}
 
-        Raises Unusable for a file that is over a limit.
-        """
-        file = open_regular(self._path)
-        if file is None:
-            return
-        with file:
-            state = FileState.of(os.fstat(file.fileno()))
-            if state == self._settled_state:
-                return
-            is_settled = time.time_ns() - state.changed_ns > _CLOCK_TICK_NS
-            if state.size > MAX_SIZE:
-                raise _refusal(f"it has {size_text(state.size)}, and the limit is {size_text(MAX_SIZE)}")
-            if not self._still_starts_the_same(file):
-                self._forget()
-            self._read_new_lines(file, state.size)
-        self._settled_state = state if is_settled else None
+    def notice(self, recording: Recording, mappings: list[Mmap]) -> None:
+        """Learn from a batch."""
+        if self._saved is None:
+            self._saved = {}
+            for entry in saved.from_part(recording._parts.get(saved.TAG, b"")):
+                self._saved.setdefault(entry.pid, []).append(entry)
+                if entry.order == Order.BY_TIME:
+                    self._timed_pids.add(entry.pid)
+            self._clockid = next((each.attr.clockid for each in recording.events if each.attr.use_clockid), None)
+        if len(recording.samples):
+            self._has_times = "time" in recording.samples
+        for mapping in mappings:
+            if mapping.filename.endswith((".dump", ".dump (deleted)")) and is_dump(mapping.filename):
+                self._files_of(mapping.pid).add_dump(wanted_file(mapping, None, self._metadata))
+                self._timed_pids.add(mapping.pid)
+        if self._timed_pids:
+            forks = recording.records(Fork)
+            self._births |= {fork.pid: fork.time for fork in forks if fork.pid != fork.ppid and fork.time}
 
-    def names(self, addresses: Array) -> Labels:
-        wanted, codes = np.unique(addresses, return_inverse=True)
-        # Each line covers a stretch of the sorted addresses. Most cover none.
-        firsts = wanted.searchsorted(np.array(self._starts, np.uint64))
-        afters = wanted.searchsorted(np.array(self._ends, np.uint64))
-        newest_first = np.flatnonzero(firsts < afters)[::-1]
-        examples, _ = distinct(firsts[newest_first], afters[newest_first])
+    def look_again(self) -> None:
+        """Files may have grown since they were read."""
+        self._tables = {pid: tables for pid, tables in self._tables.items() if pid in (self._saved or ())}
 
-        lines = np.full(len(wanted), _NO_LINE)
-        for line in newest_first[examples][::-1].tolist():
-            lines[firsts[line] : afters[line]] = line
-        return Labels(codes, [UNKNOWN if line == _NO_LINE else decode(self._names[line]) for line in lines.tolist()])
+    def depends_on_time(self, pid: int, creator: int) -> bool:
+        return not self._timed_pids.isdisjoint((pid, creator))
 
-    def _forget(self) -> None:
-        self._starts = array("Q")
-        self._ends = array("Q")
-        self._names: list[bytes] = []
-        self._bytes_read = 0
-        self._lines_read = 0
-        self._crc = 0
+    def names(self, pid: int, creator: int, addresses: Array, times: Array | None = None) -> Labels:
+        """Code from before a fork is named only by ``creator``, the process that made its mapping."""
+        found = Labels(np.zeros(len(addresses), np.int32), [UNKNOWN])
+        for owner in dict.fromkeys((pid, creator)):
+            if owner != pid and times is not None and pid in self._births:
+                times = np.minimum(times, np.uint64(self._births[pid]))
+            tables = self._tables_of(owner)
+            # A perf map has no times. Beside a jitdump, it is used only where that never had any code.
+            is_open = found == UNKNOWN
+            for code in tables:
+                names = self._names_in(owner, code, addresses, times)
+                found = Labels(
+                    np.where(is_open, names.codes + len(found.names), found.codes), found.names + names.names
+                )
+                if code is not tables[-1]:
+                    is_open &= (names == UNKNOWN) & (self._ever_named(owner, code, addresses) == UNKNOWN)
+        return found
 
-    def _still_starts_the_same(self, file: IO[bytes]) -> bool:
-        """A map that was written anew can have the same inode and any size, so only its contents can tell."""
-        crc = 0
-        for block in _whole_lines(file, 0, self._bytes_read):
-            crc = zlib.crc32(block, crc)
-        return crc == self._crc
+    def _ever_named(self, pid: int, code: Code, addresses: Array) -> Labels:
+        regardless_of_time = copy.copy(code)
+        regardless_of_time.order = Order.LAST_WINS
+        return self._names_in(pid, regardless_of_time, addresses, None)
 
-    def _read_new_lines(self, file: IO[bytes], size: int) -> None:
-        # Counting first is quick, and saves parsing most of a file that is then refused.
-        count = self._lines_read + sum(block.count(b"\n") for block in _whole_lines(file, self._bytes_read, size))
-        if count > MAX_LINES:
-            raise _refusal(f"it has {count:,} lines, and the limit is {MAX_LINES:,}")
-        for block in _whole_lines(file, self._bytes_read, size):
-            for start_digits, size_digits, name in _LINE.findall(block):
-                start = int(start_digits, 16)
-                self._starts.append(start)
-                self._ends.append(min(start + int(size_digits, 16), 2**64 - 1))
-                self._names.append(name)
-            self._bytes_read += len(block)
-            self._crc = zlib.crc32(block, self._crc)
-        self._lines_read = count
+    def _names_in(self, pid: int, code: Code, addresses: Array, times: Array | None) -> Labels:
+        try:
+            names, is_in_doubt = names_in(code, addresses, times)
+        except Unusable as problem:
+            self._report(pid, code.path, problem)
+            return Labels(np.zeros(len(addresses), np.int32), [UNKNOWN])
+        if is_in_doubt:
+            self._problems[pid][code.path] = _OF_UNKNOWN_ORDER
+        return names
+
+    def _tables_of(self, pid: int) -> list[Code]:
+        if pid not in self._tables:
+            self._problems[pid] = {}
+            tables = self._from_recording(pid) if pid in (self._saved or ()) else self._from_files(pid)
+            self._problems[pid] |= {code.path: code.problem for code in tables if code.problem}
+            dumps = [code for code in tables if code.order != Order.LAST_WINS]
+            maps = [code for code in tables if code.order == Order.LAST_WINS]
+            self._tables[pid] = [self._merged(dumps), *maps] if dumps else maps
+        return self._tables[pid]
+
+    def _merged(self, dumps: list[Code]) -> Code:
+        """A process has several if it runs several compilers, or after an exec."""
+        is_timed = self._has_times and all(code.order == Order.BY_TIME for code in dumps)
+        merged = Code(dumps[0].path, Order.BY_TIME if is_timed else Order.UNKNOWN)
+        for code in dumps:
+            merged.starts += code.starts
+            merged.ends += code.ends
+            merged.times += code.times
+            merged.names += code.names
+        return merged
+
+    def _from_recording(self, pid: int) -> list[Code]:
+        tables = []
+        for entry in (self._saved or {})[pid]:
+            try:
+                tables.append(entry.unpacked())
+            except Unusable as problem:
+                self._report(pid, entry.path, problem)
+        return tables
+
+    def _from_files(self, pid: int) -> list[Code]:
+        files = self._files_of(pid)
+        is_local = is_this_host(self._metadata)
+        # Nothing in a map says which process it is of, so those of this machine cannot serve for another's.
+        if is_local or self._folders.symfs is not None:
+            files.refresh_map(self._folders)
+        files.refresh_dumps(self._folders)
+        for path, problem in files.unusable.items():
+            self._report(pid, path, problem)
+        start = self._metadata.clock if is_local else None
+        return [on_sample_clock(code, self._clockid, start) for code in files.tables]
+
+    def _files_of(self, pid: int) -> JitFiles:
+        if pid not in self._files:
+            self._files[pid] = JitFiles(pid)
+        return self._files[pid]
+
+    def _report(self, pid: int, path: str, problem: Unusable) -> None:
+        self._problems[pid][path] = str(problem.reason)
+        if problem.is_mismatch and path not in self._warned:
+            self._warned.add(path)
+            warn(Message(f"the symbols of {printable(path)} are unknown: ", problem.reason))
 
 
 class JitCode(NamedTuple):
-    """Code from before a fork is named only in the map of the process that created its mapping."""
+    """The source for the anonymous code of one process. It gives the name that each address had last."""
 
-    own: JitMap
-    creators: JitMap
+    jit: JitNames
+    pid: int
+    creator: int
 
     def names(self, offsets: Array) -> Names:
-        own = self.own.names(offsets)
-        if self.creators is self.own:
-            return Names(own)
-        inherited = self.creators.names(offsets)
-        codes = np.where(own == UNKNOWN, inherited.codes + len(own.names), own.codes)
-        return Names(Labels(codes, own.names + inherited.names))
-
-
-def _whole_lines(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
-    """That part of the file in blocks of whole lines. A last line that is still being written is left out."""
-    while start < end:
-        block = os.pread(file.fileno(), min(MAX_LINE_LENGTH, end - start), start)
-        length = block.rfind(b"\n") + 1
-        if length == 0 and len(block) == MAX_LINE_LENGTH:
-            raise _refusal(f"it has a line that is longer than the limit of {size_text(MAX_LINE_LENGTH)}")
-        if length == 0:
-            return
-        yield block[:length]
-        start += length
-
-
-def _refusal(reason: str) -> Unusable:
-    return Unusable(reason, is_mismatch=True)
+        return Names(self.jit.names(self.pid, self.creator, offsets))

@@ -10,6 +10,7 @@ from perfev.analysis.symbolized import INLINE, Placement
 from perfev.analysis.symbols.binaries import Binary
 from perfev.analysis.symbols.frames import Frames, scattered_labels
 from perfev.analysis.symbols.images import Image, Images, Kind, bias_of
+from perfev.analysis.symbols.jit_places import JitPlaces
 from perfev.analysis.symbols.machine import KERNEL_NAME
 from perfev.analysis.symbols.sources import Options, Sources
 from perfev.records.columns import Columns
@@ -54,6 +55,7 @@ class Resolver:
     def __init__(self, metadata: Metadata, options: Options, *, lines: bool) -> None:
         self.sources = Sources(metadata, options)
         self.images = Images()
+        self.jit_places = JitPlaces(self.images, self.sources)
         self._lines = None
         if lines:
             from perfev.analysis.symbols.lines import LineSources

@@ -1,15 +1,16 @@
 """Loading the source of names for each image, and loading it again when its files change."""
 
+import contextlib
 from typing import NamedTuple
 
 from perfev._util.text import printable
 from perfev.analysis.spaces.locate import Place
+from perfev.analysis.spaces.sideband import EarlierCode
 from perfev.analysis.symbolized import UNKNOWN
 from perfev.analysis.symbols.binaries import load_binary, wanted_file
-from perfev.analysis.symbols.images import Image, Kind, jit_map_path
-from perfev.analysis.symbols.jit import JitCode, JitMap
+from perfev.analysis.symbols.images import Image, Kind
+from perfev.analysis.symbols.jit import JitCode, JitNames
 from perfev.analysis.symbols.kernel import Kernel
-from perfev.analysis.symbols.machine import is_this_host
 from perfev.analysis.symbols.source import OneName, Source
 from perfev.binary.files import Watch
 from perfev.binary.finders import Folders
@@ -46,10 +47,11 @@ class Sources:
 
     def __init__(self, metadata: Metadata, options: Options) -> None:
         self.kernel = Kernel(metadata, options.kallsyms, demangled=options.demangle)
+        self.jit = JitNames(metadata, options.folders)
         self._metadata = metadata
         self._options = options
         self._attempts: dict[Image, _Attempt] = {}
-        self._jit_maps: dict[int, JitMap] = {}
+        self._found_files: set[Image] = set()
         self._problems: dict[Image, str] = {}
         self._rejected_debug_files: dict[Image, dict[str, str]] = {}
 
@@ -59,7 +61,7 @@ class Sources:
         problems = {image.path: str(reason) for image, reason in self._problems.items()}
         for rejected in self._rejected_debug_files.values():
             problems |= rejected
-        return problems
+        return problems | self.jit.problems
 
     def of(self, image: Image, place: Place) -> Source:
         """The source for an image, as its files are now. ``place`` is one where the image is mapped."""
@@ -68,8 +70,12 @@ class Sources:
             return OneName(region.name)
         if region is None or image.kind == Kind.NO_CODE:
             return _NO_NAMES
+        if isinstance(region, EarlierCode):
+            return OneName(region.filename)
+        if image.kind == Kind.JIT:
+            return JitCode(self.jit, pid, region.pid)
         try:
-            source = self._jit_code(pid, region) if image.kind == Kind.JIT else self._kept(image, pid, region)
+            source = self._kept(image, pid, region)
         except Unusable as problem:
             self._report(image, problem)
             return _NO_NAMES
@@ -77,6 +83,14 @@ class Sources:
             return _NO_NAMES
         self._problems.pop(image, None)
         return source
+
+    def has_file(self, image: Image, place: Place) -> bool:
+        """Whether the image is an ELF file that can be found. If it is not, that is not reported as a problem."""
+        if image not in self._found_files and isinstance(place.region, Mmap):
+            wanted = wanted_file(place.region, image.build_id, self._metadata)
+            with contextlib.suppress(Unusable), Search(self._options.folders).binary(wanted):
+                self._found_files.add(image)
+        return image in self._found_files
 
     def _kept(self, image: Image, pid: int, mapping: Mmap) -> Source | None:
         """None if the image could not be loaded before, and nothing has changed since."""
@@ -104,16 +118,6 @@ class Sources:
             return self.kernel.module(mapping, image.build_id, search)
         wanted = wanted_file(mapping, image.build_id, self._metadata)
         return load_binary(wanted, search, demangled=self._options.demangle)
-
-    def _jit_code(self, pid: int, mapping: Mmap) -> Source | None:
-        # Nothing in a map says which process it is of, so those of this machine cannot serve for another's.
-        if self._options.folders.symfs is None and not is_this_host(self._metadata):
-            return None
-        for each in {pid, mapping.pid}:
-            if each not in self._jit_maps:
-                self._jit_maps[each] = JitMap(self._options.folders.rooted(jit_map_path(each)))
-            self._jit_maps[each].refresh()
-        return JitCode(self._jit_maps[pid], self._jit_maps[mapping.pid])
 
     def _report(self, image: Image, problem: Unusable) -> None:
         """A missing file is common and gives no warning. A file that is there but cannot be used gives one."""

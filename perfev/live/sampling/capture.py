@@ -20,6 +20,7 @@ from perfev.live.plan.groups import Purpose
 from perfev.live.plan.plan import Plan
 from perfev.live.sampling import synthesis, trace_info
 from perfev.live.sampling.description import Description
+from perfev.live.sampling.keeper import Keeper
 from perfev.live.sampling.rings import Rings
 from perfev.live.sampling.switching import Switch
 from perfev.records.event import Loss, RecordedEvent
@@ -44,6 +45,7 @@ class Capture(Engine):
         """Buffers of records that have left the sink."""
         self.preamble = b""
         """The records that say how to read the others, with which every batch starts."""
+        self.keeper = Keeper(self.attachment)
         self.n_starts = 0
         self.output: OutputFile | None = None
         self._sink: Sink | None = None
@@ -133,6 +135,8 @@ class Capture(Engine):
         self._empty_hardware_buffers()  # what an inherited event has taken so far goes nowhere, as it has no ring yet
         self._samples.on()
         self.spawn()
+        if (tracking := self.description.tracking_attr) and tracking.mmap:
+            self.keeper.start(self._clockid, self._clock)
         if self.output:
             self.output.is_worth_keeping = True
 
@@ -266,6 +270,8 @@ class Capture(Engine):
         for each in self.attachment.of_purpose(Purpose.ADDRESS_SPACES):
             each.fds[0].set_output(None)
         self.stop()
+        self.keeper.read()
+        self.keeper.close()
         if not self.output:
             self.collect(frees_room=False)
         if self.overwrite:
@@ -275,7 +281,7 @@ class Capture(Engine):
             self._unwinder.close()
         if self._sink and self.output and self.output.is_worth_keeping:
             self._sink.close()
-            self.output.finish(self._status, loss, has_aux=bool(self.rings.tracers))
+            self.output.finish(self._status, loss, has_aux=bool(self.rings.tracers), keeper=self.keeper)
         self.warn_of_max_bytes()
         if self._unwinder and self._unwinder.backlog_dropped:
             warn("samples came faster than their stacks were unwound, and some count as lost. Sample less often")
@@ -293,6 +299,7 @@ class Capture(Engine):
         with contextlib.ExitStack() as resources:
             resources.callback(super()._release)
             resources.callback(self.rings.close)
+            resources.callback(self.keeper.close)
             if self.output:
                 self.output.close()
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from perfev.errors import Message, Remedy, ResourceError
 from perfev.kernel.sink import Sink, SinkStatus
+from perfev.live.sampling.keeper import Keeper
 from perfev.perfdata.inventory import read_back
 from perfev.perfdata.safe_output import SafeOutput
 from perfev.perfdata.writer import Layout
@@ -32,11 +33,12 @@ class OutputFile:
         sink.append(self._layout.name_records())
 
     def finish(
-        self, status: SinkStatus, loss: Loss, *, has_aux: bool, parts: Mapping[str, bytes] | None = None
+        self, status: SinkStatus, loss: Loss, *, has_aux: bool, keeper: Keeper, parts: Mapping[str, bytes] | None = None
     ) -> None:
         """Complete the file and give it its name. The sink must be closed.
 
         :param has_aux: whether there may be AUX data, of which perf needs an index.
+        :param keeper: it is shown the records, and adds the names that it has kept.
         :param parts: tagged data to store; see ``Recording._with_parts``.
         """
         file = self._file
@@ -45,7 +47,7 @@ class OutputFile:
         try:
             if status.error:
                 raise OSError(status.error, os.strerror(status.error))
-            self._write_ending(status.kept_bytes, loss, has_aux, parts)
+            self._write_ending(status.kept_bytes, loss, has_aux, keeper, parts)
         except OSError as error:
             # Half of an ending would read as damaged records.
             with contextlib.suppress(OSError):
@@ -66,12 +68,17 @@ class OutputFile:
                 problem += f". All of it is in {file.path}"
             raise ResourceError(error.errno, problem) from None
 
-    def _write_ending(self, records_size: int, loss: Loss, has_aux: bool, parts: Mapping[str, bytes] | None) -> None:
+    def _write_ending(
+        self, records_size: int, loss: Loss, has_aux: bool, keeper: Keeper, parts: Mapping[str, bytes] | None
+    ) -> None:
         file, layout = self._file, self._layout
         aux_offsets: list[int] = []
         mapped: list[BuildId] = []
-        if has_aux or any(event.attr.build_id for event in self._events):
-            aux_offsets, mapped = read_back(file.fd, layout.data_offset, records_size, self._events, self._byteorder)
+        if has_aux or any(event.attr.mmap2 for event in self._events):
+            aux_offsets, mapped = read_back(
+                file.fd, layout.data_offset, records_size, self._events, self._byteorder, keeper.notice
+            )
+        parts = {**keeper.parts(), **(parts or {})}
         last_records = layout.last_records(loss)
         data_size = records_size + len(last_records)
         tail, features = layout.tail(data_size, loss, aux_offsets, parts, mapped)

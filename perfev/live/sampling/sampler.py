@@ -222,6 +222,9 @@ class Sampler(Session):
         capture.collect(frees_room=False)
         capture.held = [joined(capture.held)]
         recording = decode_recording([*capture.held, *newest], capture.events, capture.metadata, capture.loss())
+        capture.keeper.read()
+        capture.keeper.notice(recording._decoder, recording._index.other_places)
+        recording = recording._with_parts(capture.keeper.parts())
         if capture.is_closed:
             self._final_recording = recording
         return recording

@@ -1,5 +1,6 @@
 """Records for what is already there when sampling starts: names, mappings and cgroups."""
 
+import contextlib
 import mmap
 import os
 import sys
@@ -9,6 +10,8 @@ from functools import cache
 from perfev.abi.attr import Attr
 from perfev.abi.enums import CpuMode, RecordType
 from perfev.binary.build_id import build_id_of
+from perfev.binary.elf import ElfError, SegmentType
+from perfev.binary.files import open_elf
 from perfev.host import Host, files, tasks
 from perfev.live.attach.attachment import Attachment
 from perfev.records.kinds import MISC_BIT_13, MISC_BIT_14
@@ -38,17 +41,17 @@ def describe_processes(tracking: Attr, attachment: Attachment, *, time: int) -> 
     codec = SidebandCodec(tracking, sys.byteorder)
     records: list[bytes] = []
     build_ids: dict[tuple[int, int, int], bytes | None] = {}
-    for pid in _processes(attachment):
+    for pid in target_processes(attachment):
         if tracking.comm:
             records += _names(codec, pid, time)
-        for mapping in tasks.mappings(pid) if tracking.mmap2 else ():
+        for mapping in _with_copied_text(pid, tasks.mappings(pid)) if tracking.mmap2 else ():
             is_wanted = tracking.mmap if "x" in mapping.permissions else tracking.mmap_data
             if is_wanted:
                 records.append(_mapping(codec, pid, mapping, build_ids, time))
     return b"".join(records)
 
 
-def _processes(attachment: Attachment) -> list[int]:
+def target_processes(attachment: Attachment) -> list[int]:
     if isinstance(attachment.target, Cpus):
         return tasks.process_ids()
     if attachment.cgroup_folder is None:
@@ -70,6 +73,38 @@ def _build_id(pid: int, mapping: tasks.Mapping) -> bytes | None:
     folder = tasks.folder(pid)
     by_mapping = build_id_of(f"{folder}/map_files/{mapping.start:x}-{mapping.end:x}")
     return by_mapping or build_id_of(f"{folder}/root{mapping.path}", mapping.inode)
+
+
+def _with_copied_text(pid: int, mappings: list[tasks.Mapping]) -> Iterator[tasks.Mapping]:
+    """To get huge pages, some programs replace their code by an anonymous copy. That is described as its file."""
+    first = None  # where the file before this mapping starts
+    for before, mapping in zip([None, *mappings], mappings, strict=False):
+        is_anonymous = not mapping.path.startswith("/") or mapping.path.startswith("/anon_hugepage")
+        if before is None or before.end != mapping.start:
+            first = None
+        if not is_anonymous and (first is None or first.inode != mapping.inode):
+            first = mapping
+        if is_anonymous and first and "x" in mapping.permissions and mapping.path != "[vdso]":
+            offset = _offset_of_copy(tasks.folder(pid), first, mapping)
+            if offset is not None:
+                mapping = first._replace(start=mapping.start, end=mapping.end, permissions="r-xp", offset=offset)
+        yield mapping
+
+
+def _offset_of_copy(folder: str, first: tasks.Mapping, copy: tasks.Mapping) -> int | None:
+    """Where the file that starts at ``first`` has that memory's code, if the first page of the two is the same."""
+    with contextlib.suppress(OSError, ElfError):
+        if elf := open_elf(f"{folder}/root{first.path}"):
+            with elf, open(f"{folder}/mem", "rb", buffering=0) as memory:
+                lowest = min((segment.address for segment in elf.segments_of_type(SegmentType.LOAD)), default=0)
+                address = copy.start - first.start + lowest - lowest % mmap.PAGESIZE
+                last_offset = elf.code_offset(address + mmap.PAGESIZE - 1)
+                offset = elf.code_offset(address) if last_offset is None else last_offset + 1 - mmap.PAGESIZE
+                if offset is None or offset < 0:
+                    return None
+                if elf.read(offset, mmap.PAGESIZE) == os.pread(memory.fileno(), mmap.PAGESIZE, copy.start):
+                    return offset
+    return None
 
 
 def _mapping(
