@@ -51,7 +51,7 @@ class Folders(NamedTuple):
         """Where a path of the recorded machine is on this one. It cannot climb out of ``symfs`` with ".."."""
         if self.symfs is None:
             return path
-        return self.symfs + os.path.normpath("/" + path)
+        return self.symfs + os.path.normpath("/" + path.lstrip("/"))
 
     @property
     def given(self) -> tuple[str, ...]:

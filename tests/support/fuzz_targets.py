@@ -8,13 +8,23 @@ import struct
 import tempfile
 import warnings
 
+import numpy as np
+
 import perfev
+from perfev.analysis.symbols.jit_tables import names_in
+from perfev.binary import excerpts
+from perfev.binary.elf import Elf, ElfError
+from perfev.binary.go import go_functions
+from perfev.binary.search import Unusable
+from perfev.jit import saved
+from perfev.jit.dump import Dump
 from perfev.perfdata import tracing_data
 from perfev.records.trace_columns import trace_columns
 from perfev.records.trace_format import parse_trace_format
 
 from support import ROOT, encoding
 from support.hosts import MadeUpMachine
+from support.jit import GO_MAGICS, DumpWriter, elf_with_go_table, go_table
 
 STORED = ROOT / "tests/perfdata/version-1.data"
 
@@ -71,7 +81,57 @@ def event_string(data):
             assert found.attrs and repr(found)
 
 
+def _dump_code(data):
+    dump = Dump("fuzz")
+    with tempfile.TemporaryFile() as file:
+        file.write(data)
+        dump.refresh(file)
+    return dump.code
+
+
+def _look_up(code):
+    addresses = np.array([0, 0x1008, *code.starts[:8]], np.uint64)
+    for times in None, np.arange(len(addresses), dtype=np.uint64):
+        assert len(names_in(code, addresses, times)[0]) == len(addresses)
+
+
+def jitdump(data):
+    with tolerating(Unusable):
+        code = _dump_code(data)
+        _look_up(code)
+        (entry,) = saved.from_part(saved.to_part([saved.SavedCode.of(5, code)]))
+        assert vars(entry.unpacked()) == vars(code)
+
+
+def gopclntab(data):
+    with tolerating(ElfError):
+        table = go_functions(Elf(io.BytesIO(elf_with_go_table(data))))
+        assert table is None or sorted(table.bounds) == list(table.bounds)
+
+
+def saved_names(data):
+    """The two parts of a recording that hold names."""
+    for entry in saved.from_part(data):
+        with tolerating(Unusable):
+            _look_up(entry.unpacked())
+    for excerpt in excerpts.from_part(data):
+        with tolerating(ElfError), Elf(excerpt.open()) as elf:
+            go_functions(elf)
+
+
+def _name_seeds(target):
+    writers = [DumpWriter(prefix, flags) for prefix, flags in (("<", 0), (">", 0), ("<", 1))]
+    for writer in writers:
+        writer.load(1, 0x1000, 16, "a").record(2, 1, bytes(16)).load(3, 0x1008, 4, "b").move(4, 0, 0x1000, 0x2000, 16)
+    tables = [go_table(version, ["main.a", "main.b"]) for version in GO_MAGICS]
+    excerpt = excerpts.excerpt_of(Elf(io.BytesIO(elf_with_go_table(tables[0]))), "/job", 7)
+    parts = [saved.to_part([saved.SavedCode.of(5, _dump_code(writers[0].data))]), excerpts.to_part([excerpt])]
+    return {"jitdump": [writer.data for writer in writers], "gopclntab": tables, "saved_names": parts}[target]
+
+
 def seeds(target):
+    if target in ("jitdump", "gopclntab", "saved_names"):
+        return _name_seeds(target)
     if target == "unwinder":
         # A frame of 16 bytes, and a stack full of return addresses into it, on each architecture.
         settings = [bytes([flags, 16, 5, 0, 8, 0, 0x10, 0x80, 0x10, 0x10]) for flags in (0, 1)]
@@ -115,3 +175,4 @@ def _decoder_input(attrs, records, order):
 
 
 TARGETS = {"perfdata": perfdata, "trace_format": trace_format, "event_string": event_string}
+TARGETS |= {"jitdump": jitdump, "gopclntab": gopclntab, "saved_names": saved_names}
