@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTENSION := perfev/_native/_ffi.abi3.so
+# A free-threaded Python has no stable ABI, and names the extension after itself.
+SUFFIX := $(shell $(PYTHON) -c 'from sysconfig import get_config_var as v; print(v("EXT_SUFFIX") if v("Py_GIL_DISABLED") else ".abi3.so")')
+EXTENSION := perfev/_native/_ffi$(SUFFIX)
 NATIVE := $(wildcard perfev/_native/*.[ch]) perfev/_build.py setup.py
 
 .PHONY: demo test lint bench docs stress fuzz test-vm test-dist dev clean

@@ -1,6 +1,7 @@
 """The CFFI API-mode build of perfev._native._ffi."""
 
 import re
+import sysconfig
 from pathlib import Path
 
 from cffi import FFI
@@ -22,6 +23,12 @@ API_HEADERS = [
     "live_unwind.h",
 ]
 
+# A free-threaded Python has no stable ABI, so it gets an extension of its own.
+IS_ABI3 = not sysconfig.get_config_var("Py_GIL_DISABLED")
+MACROS = [("_GNU_SOURCE", "1"), ("_FILE_OFFSET_BITS", "64")]
+if IS_ABI3:
+    MACROS.append(("Py_LIMITED_API", "0x030A0000"))
+
 
 def _in_project(pattern: str) -> list[str]:
     return sorted(f"perfev/_native/{path.name}" for path in NATIVE.glob(pattern))
@@ -36,8 +43,8 @@ builder.set_source(
     sources=_in_project("*.c"),
     depends=_in_project("*.h"),
     include_dirs=["perfev/_native"],
-    define_macros=[("Py_LIMITED_API", "0x030A0000"), ("_GNU_SOURCE", "1"), ("_FILE_OFFSET_BITS", "64")],
+    define_macros=MACROS,
     extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra", "-pthread"],
     extra_link_args=["-pthread"],
-    py_limited_api=True,
+    py_limited_api=IS_ABI3,
 )

@@ -20,10 +20,10 @@ struct cell {
 };
 
 struct pe_counters {
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; /* `running` and `user_reads` are also read without it, and so are stored atomically */
     unsigned generation;
     int running, finished;
-    uint64_t user_reads;
+    uint64_t user_reads, resets;
     size_t n_sources, n_cells, n_terms, n_rows;
     struct pe_source *sources;
     struct pe_term *terms;
@@ -97,7 +97,7 @@ static int refresh(struct pe_counters *counters, const struct pe_source *source,
     ssize_t size = 1;
     const void *page = source->page ? source->page->address : NULL;
     if (page && counters->running && source->rdpmc_tid == pe_tid() && pe_rdpmc(page, words))
-        counters->user_reads++;
+        __atomic_store_n(&counters->user_reads, counters->user_reads + 1, __ATOMIC_RELAXED);
     else if ((size = read_words(source->fd, words, WORDS + (size_t)source->members)) < 0)
         return (int)size;
 
@@ -139,7 +139,7 @@ static int start(struct pe_counters *counters) {
         if (result) return result;
         cells += cells_of(source);
     }
-    counters->running = 1;
+    __atomic_store_n(&counters->running, 1, __ATOMIC_RELAXED);
     return 0;
 }
 
@@ -152,11 +152,12 @@ static int stop(struct pe_counters *counters) {
         int result = source->always_on ? refresh(counters, source, cells, 0) : pe_ioctl(source->fd, PE_IOC_DISABLE, 0);
         if (result) return result;
     }
-    counters->running = 0;
+    __atomic_store_n(&counters->running, 0, __ATOMIC_RELAXED);
     return 0;
 }
 
 static int reset(struct pe_counters *counters) {
+    counters->resets++;
     struct cell *cells = counters->cells;
     for (size_t i = 0; i < counters->n_sources; i++) {
         const struct pe_source *source = &counters->sources[i];
@@ -194,7 +195,14 @@ int pe_counters_start(struct pe_counters *counters) { return while_open(counters
 int pe_counters_stop(struct pe_counters *counters) { return while_open(counters, stop); }
 int pe_counters_reset(struct pe_counters *counters) { return while_open(counters, reset); }
 int pe_counters_finish(struct pe_counters *counters) { return while_open(counters, finish); }
-uint64_t pe_counters_user_reads(const struct pe_counters *counters) { return counters->user_reads; }
+
+int pe_counters_is_running(const struct pe_counters *counters) {
+    return __atomic_load_n(&counters->running, __ATOMIC_RELAXED);
+}
+
+uint64_t pe_counters_user_reads(const struct pe_counters *counters) {
+    return __atomic_load_n(&counters->user_reads, __ATOMIC_RELAXED);
+}
 
 size_t pe_counters_cells_size(const struct pe_counters *counters) { return counters->n_cells * WORDS * sizeof(uint64_t); }
 
@@ -230,15 +238,22 @@ static void write_rows(const struct pe_counters *counters, void *out) {
         if (counters->cells[term->cell].failed) rows[term->row][RAW] = rows[term->row][RUNNING] = 0;
 }
 
-static int read_as(struct pe_counters *counters, void (*write_out)(const struct pe_counters *, void *), void *out) {
+static int read_as(struct pe_counters *counters, void (*write_out)(const struct pe_counters *, void *), void *out,
+                   uint64_t *resets) {
     int forked = is_forked(counters);
     if (forked && !counters->finished) return -EBADF;
     if (!forked) pthread_mutex_lock(&counters->lock);
     int result = refresh_all(counters);
     if (!result) write_out(counters, out);
+    if (resets) *resets = counters->resets;
     if (!forked) pthread_mutex_unlock(&counters->lock);
     return result;
 }
 
-int pe_counters_read_cells(struct pe_counters *counters, char *cells) { return read_as(counters, write_cells, cells); }
-int pe_counters_read_rows(struct pe_counters *counters, uint64_t *rows) { return read_as(counters, write_rows, rows); }
+int pe_counters_read_cells(struct pe_counters *counters, char *cells, uint64_t *resets) {
+    return read_as(counters, write_cells, cells, resets);
+}
+
+int pe_counters_read_rows(struct pe_counters *counters, uint64_t *rows) {
+    return read_as(counters, write_rows, rows, NULL);
+}

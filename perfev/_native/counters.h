@@ -33,9 +33,11 @@ void pe_counters_free(struct pe_counters *counters);
 int pe_counters_start(struct pe_counters *counters);
 int pe_counters_stop(struct pe_counters *counters);
 int pe_counters_reset(struct pe_counters *counters);
+int pe_counters_is_running(const struct pe_counters *counters);
 /* The number of bytes that pe_counters_read_cells writes. */
 size_t pe_counters_cells_size(const struct pe_counters *counters);
-int pe_counters_read_cells(struct pe_counters *counters, char *cells);
+/* It also gives the number of resets that came before this reading. */
+int pe_counters_read_cells(struct pe_counters *counters, char *cells, uint64_t *resets);
 int pe_counters_read_rows(struct pe_counters *counters, uint64_t *rows);
 /* Keeps the last values for later reads, and lets go of the descriptors, which the caller then closes. */
 int pe_counters_finish(struct pe_counters *counters);

@@ -17,6 +17,7 @@ typedef struct {
     PyObject *fields[N_FIELDS];
 } Count;
 
+/* Unlike those of a Count, its fields never change. */
 typedef struct {
     PyObject_HEAD
     PyObject *layout;
@@ -29,8 +30,12 @@ typedef struct {
 static PyTypeObject *count_type, *counts_type;
 
 static PyObject *count_value(PyObject *self, void *Py_UNUSED(closure)) {
-    PyObject *value = ((Count *)self)->fields[VALUE];
-    if (value && value != Py_None) return Py_NewRef(value);
+    PyObject *value;
+    LOCK_MEMBERS(self);
+    value = Py_XNewRef(((Count *)self)->fields[VALUE]);
+    UNLOCK_MEMBERS();
+    if (value && value != Py_None) return value;
+    Py_XDECREF(value);
     return PyObject_CallMethod(self, "_raise_not_counted", NULL);
 }
 
@@ -62,8 +67,10 @@ static PyObject *count_with_totals(PyObject *template, const uint64_t totals[3])
     Count *count = (Count *)PyType_GenericAlloc(Py_TYPE(template), 0);
     if (!count) return NULL;
     static const int copied[] = {NAME, UNIT, USER_ONLY, SCOPE};
+    LOCK_MEMBERS(template);
     for (size_t i = 0; i < sizeof copied / sizeof *copied; i++)
         count->fields[copied[i]] = Py_XNewRef(((Count *)template)->fields[copied[i]]);
+    UNLOCK_MEMBERS();
     count->fields[RAW] = PyLong_FromUnsignedLongLong(totals[0]);
     count->fields[ENABLED] = PyLong_FromUnsignedLongLong(totals[1]);
     count->fields[RUNNING] = PyLong_FromUnsignedLongLong(totals[2]);
@@ -74,14 +81,16 @@ static PyObject *count_with_totals(PyObject *template, const uint64_t totals[3])
 
 static PyObject *counts_subscript(PyObject *self, PyObject *name) {
     Counts *counts = (Counts *)self;
-    PyObject *row = PyUnicode_CheckExact(name) ? PyDict_GetItemWithError(counts->plain_rows, name) : NULL;
+    PyObject *row = PyUnicode_CheckExact(name) ? dict_value(counts->plain_rows, name) : NULL;
+    PyObject *count = NULL;
     if (row && PyTuple_CheckExact(row) && PyTuple_Size(row) == 2) {
         PyObject *template = PyTuple_GetItem(row, 0);
         uint64_t totals[3] = {0};
         if (PyObject_TypeCheck(template, count_type) && add_up(counts->cells, PyTuple_GetItem(row, 1), totals))
-            return count_with_totals(template, totals);
+            count = count_with_totals(template, totals);
     }
-    if (PyErr_Occurred()) return NULL;
+    Py_XDECREF(row);
+    if (count || PyErr_Occurred()) return count;
     return PyObject_CallMethod(self, "_count", "(O)", name);
 }
 

@@ -15,4 +15,25 @@ static inline void free_instance(PyObject *self) {
     Py_DECREF((PyObject *)type);
 }
 
+/* Python locks an object while it sets one of its members. Where there is a GIL, that lock is not needed. */
+#ifdef Py_GIL_DISABLED
+#define LOCK_MEMBERS(object) Py_BEGIN_CRITICAL_SECTION(object)
+#define UNLOCK_MEMBERS() Py_END_CRITICAL_SECTION()
+#else
+#define LOCK_MEMBERS(object) {
+#define UNLOCK_MEMBERS() }
+#endif
+
+/* A new reference to the dict's value, or NULL. Without the GIL, a borrowed one could be freed at any moment. */
+static inline PyObject *dict_value(PyObject *dict, PyObject *key) {
+#ifdef Py_GIL_DISABLED
+    PyObject *value;
+    PyDict_GetItemRef(dict, key, &value);
+    return value;
+#else
+    return Py_XNewRef(PyDict_GetItemWithError(dict, key));
+#endif
+}
+
+int export_keeper(PyObject *dict);
 int export_reader(PyObject *dict);

@@ -1,7 +1,8 @@
 /* Reader, the base of perfev.Counters. With a Python frame and CFFI, a read would cost half as much again.
  *
  * The subclass calls _connect once, and provides:
- *   _template               a Counts, which each read copies with new cells
+ *   _template               (a number of resets, the Counts that a read after that many copies with new cells)
+ *   _new_template(resets)   such a pair for another number
  *   _failure(errno, call)   the exception for a negative errno
  *   _bind(array)            after checking the array: (the array, its address, what keeps its memory there) */
 #include <Python.h>
@@ -13,7 +14,8 @@
 typedef struct {
     PyObject_HEAD
     struct pe_counters *counters;
-    PyObject *owner; /* keeps `counters` alive */
+    /* It keeps `counters` alive. The collector is not told of it, or it might free them before a __del__ reads. */
+    PyObject *owner;
 } Reader;
 
 /* Set once, at import. */
@@ -41,9 +43,23 @@ static PyObject *raise_failure(PyObject *self, int result) {
 }
 
 static struct pe_counters *counters_of(PyObject *self) {
-    struct pe_counters *counters = ((Reader *)self)->counters;
+    struct pe_counters *counters = __atomic_load_n(&((Reader *)self)->counters, __ATOMIC_ACQUIRE);
     if (!counters) PyErr_SetString(PyExc_ValueError, "this Counters was never opened");
     return counters;
+}
+
+/* The number of resets comes with the cells, so a reset in another thread cannot give them the wrong template. */
+static PyObject *counts_after(PyObject *self, uint64_t resets, PyObject *cells) {
+    PyObject *pair = PyObject_GetAttr(self, template_name);
+    PyObject *number = pair ? PyTuple_GetItem(pair, 0) : NULL;
+    if (!number || PyLong_AsUnsignedLongLong(number) != resets) {
+        Py_CLEAR(pair);
+        if (!PyErr_Occurred()) pair = PyObject_CallMethod(self, "_new_template", "K", (unsigned long long)resets);
+    }
+    PyObject *template = pair ? PyTuple_GetItem(pair, 1) : NULL;
+    PyObject *counts = template ? counts_with_cells(template, cells) : NULL;
+    Py_XDECREF(pair);
+    return counts;
 }
 
 static PyObject *reader_read(PyObject *self, PyObject *Py_UNUSED(nothing)) {
@@ -52,14 +68,13 @@ static PyObject *reader_read(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     PyObject *cells = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)pe_counters_cells_size(counters));
     if (!cells) return NULL;
     char *out = PyBytes_AsString(cells);
+    uint64_t resets;
     int result;
     Py_BEGIN_ALLOW_THREADS
-    result = pe_counters_read_cells(counters, out);
+    result = pe_counters_read_cells(counters, out, &resets);
     Py_END_ALLOW_THREADS
 
-    PyObject *template = result ? raise_failure(self, result) : PyObject_GetAttr(self, template_name);
-    PyObject *counts = template ? counts_with_cells(template, cells) : NULL;
-    Py_XDECREF(template);
+    PyObject *counts = result ? raise_failure(self, result) : counts_after(self, resets, cells);
     Py_DECREF(cells);
     return counts;
 }

@@ -16,5 +16,5 @@ enum { PE_MAX_SLOTS = 32 };
 /* The kinds of slot. With PE_SLOT_UINT64_OR_NONE, a value of 0 reads as None. */
 enum { PE_SLOT_ABSENT, PE_SLOT_UINT64, PE_SLOT_UINT64_OR_NONE, PE_SLOT_INT32, PE_SLOT_BOOL };
 
-/* Adds these types, and those of reader.c, to a Python dict. Returns 0 on success. */
+/* Adds these types, and those of reader.c and keeper.c, to a Python dict. Returns 0 on success. */
 int pe_export(void *dict);

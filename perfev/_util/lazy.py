@@ -1,4 +1,4 @@
-"""A cached property that is safe across a fork."""
+"""A cached property that is safe across a fork, and among threads."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -18,3 +18,8 @@ class cached_property(Generic[_T]):
             return self  # type: ignore[return-value]
         value: _T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
         return value
+
+
+def copy_of_attributes(instance: object) -> dict[str, Any]:
+    """The ``__getstate__`` for a class with cached properties, which another thread may fill during a pickle."""
+    return vars(instance).copy()

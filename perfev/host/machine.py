@@ -5,7 +5,7 @@ import os
 import re
 from typing import NamedTuple
 
-from perfev._util.lazy import cached_property
+from perfev._util.lazy import cached_property, copy_of_attributes
 from perfev.errors import UnsupportedError
 from perfev.host import files
 from perfev.host.pmu import Pmu
@@ -84,6 +84,8 @@ class Host:
     def kernel_version(self) -> tuple[int, int, int] | None:
         found = re.match(r"(\d+)\.(\d+)(?:\.(\d+))?", self.kernel_release or "")
         return (int(found[1]), int(found[2]), int(found[3] or 0)) if found else None
+
+    __getstate__ = copy_of_attributes
 
     @cached_property
     def pmus(self) -> dict[str, Pmu]:

@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from perfev._util.lazy import cached_property
+from perfev._util.lazy import cached_property, copy_of_attributes
 from perfev._util.text import shortened
 from perfev.errors import EventError
 from perfev.host.files import list_folder, read_int, read_text
@@ -45,6 +45,8 @@ class Pmu:
     def __init__(self, path: str) -> None:
         self.path = path
         self.name = os.path.basename(path)
+
+    __getstate__ = copy_of_attributes
 
     @cached_property
     def type(self) -> int | None:

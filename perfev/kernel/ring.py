@@ -43,10 +43,12 @@ class _Mapped:
         self.fd = fd
         self.size = rounded_size(size)
         self.overwrite = overwrite
+        self._is_read_only = overwrite  # how it is mapped, whatever a caller does to the attribute
 
     @property
     def closed(self) -> bool:
-        return not lib.pe_area_is_open(self._area)
+        with self.fd._lock:
+            return not lib.pe_area_is_open(self._area)
 
     def _checked(self, result: int) -> int:
         if result == -errno.EBADF:
@@ -54,7 +56,7 @@ class _Mapped:
         return result
 
     def _require_mode(self, *, overwrite: bool) -> None:
-        if overwrite != self.overwrite:
+        if overwrite != self._is_read_only:
             raise StateError("snapshot() is for overwrite=True, and the other ways to read are for overwrite=False")
 
     def _take(self) -> tuple[int, bytes]:
@@ -186,17 +188,18 @@ class Ring(_Mapped):
         :param overwrite: let the hardware write over the oldest bytes; read them with :meth:`AuxArea.snapshot`.
         """
         with self.fd._lock:
-            if self.overwrite or (self._aux and not self._aux.closed):
+            if self._is_read_only or (self._aux and not self._aux.closed):
                 raise StateError("an AUX area needs a ring with overwrite=False that has none yet")
             self._aux = AuxArea(self, size, overwrite)
             return self._aux
 
     def close(self) -> None:
         """Unmap the ring and its AUX area. The descriptor stays open."""
-        aux, self._aux = self._aux, None
-        if aux:
-            aux.close()
-        super().close()
+        with self.fd._lock:
+            aux, self._aux = self._aux, None
+            if aux:
+                aux.close()
+            super().close()
 
     def _snapshot_bytes(self) -> bytes:
         self._require_mode(overwrite=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 
-from perfev._util.lazy import cached_property
+from perfev._util.lazy import cached_property, copy_of_attributes
 from perfev._util.text import did_you_mean
 from perfev.abi.enums import RecordType, SampleType
 from perfev.errors import EventError, StateError
@@ -107,6 +107,8 @@ class Recording(Tabular):
     def lost_aux_bytes(self) -> int:
         """The bytes of AUX data that did not fit in ``max_bytes``. A full AUX area shows as ``AuxFlag.TRUNCATED``."""
         return self._loss.aux_bytes
+
+    __getstate__ = copy_of_attributes
 
     @cached_property
     def lost_samples(self) -> int:

@@ -91,6 +91,7 @@ class Launcher:
         self.command = command
         self.process: subprocess.Popen[bytes] | None = None
         self._has_had_its_turn = False  # it was spawned, failed to be, or was closed first
+        self._is_spawning = False
 
     def prepare(self) -> None:
         """Make the task ``tid``."""
@@ -102,9 +103,12 @@ class Launcher:
         """Run the command, unless that was done."""
         if self._has_had_its_turn:
             return
-        self._has_had_its_turn = True
-        with self._explaining_failure():
-            self._spawn()
+        try:
+            self._is_spawning = self._has_had_its_turn = True
+            with self._explaining_failure():
+                self._spawn()
+        finally:
+            self._is_spawning = False
         self.command.process = self.process
 
     def finish(self) -> None:
@@ -125,7 +129,10 @@ class Launcher:
 
     @property
     def has_ended(self) -> bool:
-        return self._has_had_its_turn and (self.process is None or self.process.poll() is not None)
+        """Any thread may ask, even while another is spawning the command."""
+        if not self._has_had_its_turn or self._is_spawning:
+            return False
+        return self.process is None or self.process.poll() is not None
 
     def wait(self, timeout: float | None = None) -> bool:
         try:

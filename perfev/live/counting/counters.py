@@ -62,7 +62,12 @@ class Counters(Session, _Reader):
             engine.open(plan)
             self._connect(engine.handle, address_of(engine.handle))
         self._handle, self._failure = engine.handle, engine.failure
-        self._template = Counts._of(engine.layout, bytes(lib.pe_counters_cells_size(self._handle)))
+        self._new_template(0)
+
+    @property
+    def running(self) -> bool:
+        """Whether it has been started, and neither stopped nor closed since."""
+        return not self._engine.is_closed and bool(lib.pe_counters_is_running(self._handle))
 
     @property
     def attrs(self) -> tuple[Attr, ...]:
@@ -79,25 +84,29 @@ class Counters(Session, _Reader):
         engine = self._engine
         if result := _start(self._handle):
             raise self._failure(result, "start")
-        engine.is_running = True
         if not engine.has_started:
-            engine.has_started = True
-            if engine.attachment.launcher and engine.attachment.launcher.is_waiting:
-                self._spawned_at = time.monotonic()
-                engine.call_soon(engine.spawn)
+            try:
+                if engine.attachment.launcher:
+                    engine.call_soon(self._spawn_at_first_start)
+            finally:
+                engine.has_started = True
+
+    def _spawn_at_first_start(self) -> None:
+        """Of several threads that start at once, one spawns the Command while the others wait for the engine."""
+        engine = self._engine
+        if engine.attachment.launcher and engine.attachment.launcher.is_waiting:
+            self._spawned_at = time.monotonic()
+            engine.spawn()
 
     def stop(self) -> None:
         """Pause counting. The counts stay. Once closed, it does nothing."""
         if (result := _stop(self._handle)) and (self._engine.is_forked or result != -errno.EBADF):
             raise self._failure(result, "stop")
-        self._engine.is_running = False
 
     def reset(self) -> None:
         """Zero the counts and their times."""
         if result := lib.pe_counters_reset(self._handle):
             raise self._failure(result, "reset")
-        layout = self._template._layout
-        self._template = Counts._of(Layout(layout.rows, layout.token, layout.resets + 1), self._template._cells)
         self._spawned_at = None
 
     def intervals(self, seconds: float) -> Iterator[Counts]:
@@ -123,8 +132,8 @@ class Counters(Session, _Reader):
         if not self._engine.has_started:
             self.start()
         began = time.monotonic()
-        if self._spawned_at is not None:
-            previous, began = self._template, self._spawned_at  # the template's counts are all 0
+        if (spawned_at := self._spawned_at) is not None:
+            previous, began = Counts._of(previous._layout, bytes(len(previous._cells))), spawned_at
             self._spawned_at = None
         last_end, has_ended = 0.0, False
         while not has_ended:
@@ -133,6 +142,12 @@ class Counters(Session, _Reader):
             current, end = self.read(), time.monotonic() - began
             yield Counts._of(current._layout, (current - previous)._cells, (last_end, end))
             previous, last_end = current, end
+
+    def _new_template(self, resets: int) -> tuple[int, Counts]:
+        """What C copies for each reading that follows that many resets."""
+        first = self._engine.layout
+        self._template = template = resets, Counts._of(Layout(first.rows, first.token, resets), b"")
+        return template
 
     def _bind(self, array: Any) -> tuple[object, int, object]:
         shape = len(self._engine.layout.rows), 3
@@ -145,4 +160,6 @@ class Counters(Session, _Reader):
         if not (is_uint64 and view.shape in (shape, (math.prod(shape),)) and view.c_contiguous and not view.readonly):
             raise ValueError(f"{wanted}; this one has the format {view.format!r} and the shape {view.shape}")
         pointer = ffi.from_buffer("uint64_t[]", view, require_writable=True)
+        if address_of(pointer) % view.itemsize:
+            raise ValueError(f"{wanted}; the memory of this one is not aligned")
         return array, address_of(pointer), pointer

@@ -3,7 +3,7 @@
 import struct
 from typing import NamedTuple
 
-from perfev._util.lazy import cached_property
+from perfev._util.lazy import cached_property, copy_of_attributes
 from perfev.live.counting.count import Count, Scope
 
 CELL = struct.Struct("3Q")
@@ -39,6 +39,8 @@ class Layout:
 
     def __init__(self, rows: dict[str, Row], token: bytes, resets: int = 0) -> None:
         self.rows, self.token, self.resets = rows, token, resets
+
+    __getstate__ = copy_of_attributes
 
     @cached_property
     def plain_rows(self) -> dict[str, tuple[Count, bytes]]:

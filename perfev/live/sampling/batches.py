@@ -21,7 +21,8 @@ class BatchSource:
 
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
-        self.ready: Recording | None = None
+        self.ready: list[Recording] = []
+        """One batch at most. Each batch comes in a new list."""
         self.is_exhausted = False
         self._has_given_records = False
         self._reported = Loss(exact=capture.is_loss_exact)
@@ -33,14 +34,20 @@ class BatchSource:
         self.capture.warn_of_max_bytes()
 
     def hand_over(self) -> Recording | None:
-        batch, self.ready = self.ready, None
+        """Of several threads, only one can delete the batch. Ctrl-C could follow a call of pop(), and lose it."""
+        ready = self.ready
+        try:
+            batch = ready[0]
+            del ready[0]
+        except IndexError:
+            return None
         return batch
 
     def _prepare(self, even_if_empty: bool) -> None:
         capture = self.capture
         capture.check_not_forked()
         # The mappings of a stopped Sampler's target go on arriving, and wait for the batches of the next start.
-        if self.ready is not None or self._last_start_given == capture.n_starts:
+        if self.ready or self._last_start_given == capture.n_starts:
             return
         # This is asked first, so that the last batch is sure to have the last records.
         self.is_exhausted = not capture.is_running or capture.attachment.tasks.has_ended
@@ -48,7 +55,7 @@ class BatchSource:
         has_new_loss = self.is_exhausted or capture.signs_of_loss != self._signs_of_loss
         total = capture.loss() if has_new_loss else self._reported
         if capture.held or total != self._reported or (even_if_empty and not self.is_exhausted):
-            self.ready, capture.held, self._reported = self._decode(total - self._reported), [], total
+            self.ready, capture.held[:], self._reported = [self._decode(total - self._reported)], [], total
         self._signs_of_loss = capture.signs_of_loss
         if not capture.is_running:
             self._last_start_given = capture.n_starts

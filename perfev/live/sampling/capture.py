@@ -4,6 +4,7 @@ import contextlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from perfev._native import OBJECTS
 from perfev._util.lazy import cached_property
 from perfev._util.text import size_text
 from perfev.abi.attr import Attr
@@ -42,7 +43,8 @@ class Capture(Engine):
         self.max_bytes, self.overwrite = max_bytes, overwrite
         self.rings = Rings(host, overwrite=overwrite)
         self.held: list[Any] = []
-        """Buffers of records that have left the sink."""
+        """Buffers of records that have left the sink. It is always the same list."""
+        self._keeper = OBJECTS["Keeper"](self.held)  # so that a user's __del__ can still read the recording
         self.preamble = b""
         """The records that say how to read the others, with which every batch starts."""
         self.keeper = Keeper(self.attachment)

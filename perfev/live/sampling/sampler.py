@@ -220,7 +220,7 @@ class Sampler(Session):
             return self._final_recording
         newest = capture.snapshot() if capture.overwrite else []
         capture.collect(frees_room=False)
-        capture.held = [joined(capture.held)]
+        capture.held[:] = [joined(capture.held)]
         recording = decode_recording([*capture.held, *newest], capture.events, capture.metadata, capture.loss())
         capture.keeper.read()
         capture.keeper.notice(recording._decoder, recording._index.other_places)
