@@ -6,7 +6,6 @@ Logs, corpora and any input that fails are left in build/fuzz.
 import argparse
 import concurrent.futures
 import os
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -15,6 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from support import CORPUS, ROOT, fuzz_targets
+from support.builds import build_copy
 
 WORK = ROOT / "build/fuzz"
 IN_C = "decoder", "unwinder"
@@ -26,10 +26,7 @@ def build():
     sources = [ROOT / "tests/fuzz/decoder.c", *(native / f"{name}.c" for name in ("scan", "locate", "decode", "order"))]
     names = "cfi_entries cfi_rules cfi_expressions regions steps walk unwind_samples locate"
     unwinder = [ROOT / "tests/fuzz/unwinder.c", *(native / f"{name}.c" for name in names.split())]
-    shutil.rmtree(WORK / "package", ignore_errors=True)
-    shutil.copytree(ROOT / "perfev", WORK / "package/perfev", ignore=shutil.ignore_patterns("*.so"))
-    for name in "setup.py", "pyproject.toml", "README.md":
-        shutil.copy(ROOT / name, WORK / "package")
+    WORK.mkdir(parents=True, exist_ok=True)
     subprocess.run(
         ["clang", *SANITIZE, "-fsanitize=fuzzer,address,undefined", f"-I{native}", *sources, "-o", WORK / "decoder"],
         check=True,
@@ -40,13 +37,7 @@ def build():
     )
     # Atheris's runtime lacks UBSan's reporting, so in the extension a finding traps.
     flags = " ".join([*SANITIZE, "-fsanitize=fuzzer-no-link,address,undefined", "-fsanitize-trap=undefined"])
-    compiler = {"CC": "clang", "LDSHARED": "clang -shared", "CFLAGS": flags}
-    subprocess.run(
-        [sys.executable, "setup.py", "-q", "build_ext", "--inplace"],
-        cwd=WORK / "package",
-        env=os.environ | compiler,
-        check=True,
-    )
+    build_copy(WORK / "package", CC="clang", LDSHARED="clang -shared", CFLAGS=flags)
 
 
 def fuzz(target, seconds):

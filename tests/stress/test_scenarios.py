@@ -234,7 +234,7 @@ def test_a_full_disk(tmp_path):
 @needs("format_lost", "workload")
 @pytest.mark.timeout(900)
 def test_a_soak_through_batches():
-    seconds = 600 if LONG else 2
+    seconds = int(os.environ.get("PERFEV_SOAK_SECONDS", 600 if LONG else 2))
     code = f"""
 import ctypes, mmap, time
 library, memory = ctypes.CDLL({workload.library_path()!r}), mmap.mmap(-1, 1000 * {PAGE}, flags=mmap.MAP_PRIVATE)
