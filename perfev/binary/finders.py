@@ -17,6 +17,8 @@ from perfev.host import files, tasks
 VDSO = "[vdso]"
 ANONYMOUS = "//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[anon", "[heap]", "[stack"
 """How the names of mappings start that have no file. Code in those is a JIT's."""
+MEMFD = "/memfd:"
+"""A memfd holds a program or library if it is ELF, and otherwise a JIT's code."""
 _SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
 
 

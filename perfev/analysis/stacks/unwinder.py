@@ -14,7 +14,7 @@ from perfev.analysis.stacks.callchain import without_markers
 from perfev.analysis.stacks.chains import Chains, Stop
 from perfev.analysis.symbols.binaries import wanted_file
 from perfev.analysis.symbols.images import Image, Images, Kind, bias_of
-from perfev.binary.finders import Folders
+from perfev.binary.finders import MEMFD, Folders
 from perfev.errors import warn
 from perfev.records.kinds import Mmap
 from perfev.records.metadata import Metadata
@@ -130,4 +130,5 @@ class Unwinder:
                 self._read[image] = module
             else:
                 self._not_found.add((image, mapping.pid))
-        return self._read.get(image, self._missing)
+        is_jit = image.path.startswith(MEMFD) and not image.build_id
+        return self._read.get(image, self._jit if is_jit else self._missing)

@@ -11,6 +11,7 @@ from perfev.analysis.spaces.sideband import CopiedText, EarlierCode
 from perfev.analysis.symbolized import UNKNOWN
 from perfev.analysis.symbols.images import Images, Kind
 from perfev.analysis.symbols.sources import Sources
+from perfev.binary.finders import MEMFD
 from perfev.records.kinds import Mmap
 from perfev.tables.arrays import Array
 
@@ -36,7 +37,7 @@ class JitPlaces(NamedTuple):
             pid, region = place = places[number]
             assert isinstance(region, Mmap)
             moved = candidates[rows]
-            if not region.filename.startswith("/memfd:"):
+            if not region.filename.startswith(MEMFD):
                 moved = moved[self._has_jit_name(pid, region, located.addresses[moved])]
             if len(moved) and (isinstance(region, CopiedText) or not self._is_program(place)):
                 place_numbers[moved] = len(places)

@@ -42,7 +42,9 @@ class _Watched:
 
     def __init__(self, pid: int, folder: str) -> None:
         self.folder = folder
-        self.map_name = f"perf-{tasks.innermost_pid(folder) or pid}.map"
+        self.own_pid = tasks.innermost_pid(folder) or pid
+        self.is_inside = False
+        """Whether it has been seen with a root of its own."""
         self.maps = b""
         self.tmp_fd: int | None = None
         self.map: IO[bytes] | None = None
@@ -57,8 +59,10 @@ class _Watched:
                 os.close(old)
 
     def find_map(self) -> None:
-        tmp = "/tmp" if self.tmp_fd is None else f"/proc/self/fd/{self.tmp_fd}"
-        path = f"{tmp}/{self.map_name}"
+        tmp = f"{self.folder}/root/tmp" if self.is_inside else "/tmp"
+        if self.tmp_fd is not None:
+            tmp = f"/proc/self/fd/{self.tmp_fd}"
+        path = f"{tmp}/perf-{self.own_pid}.map"
         # A symbolic link in a container would be followed from this machine's root.
         if not os.path.islink(path) and (file := open_regular(path)):
             self.map, old = file, self.map
@@ -98,7 +102,7 @@ class Keeper:
 
     def start(self, clockid: int | None, clock: ClockReference | None) -> None:
         """Call it once the target runs."""
-        if self._has_started:
+        if self._has_started or self._ending.is_set():
             return
         self._has_started = True
         self._clockid, self._clock, self._start_time = clockid, clock, time.time_ns()
@@ -203,6 +207,7 @@ class Keeper:
     def _look_at(self, pid: int, process: _Watched, *, may_hold: bool) -> None:
         maps = files.read_bytes(f"{process.folder}/maps") or b""
         is_inside = tasks.has_other_root(process.folder)
+        process.is_inside |= is_inside
         if may_hold:
             if is_inside:
                 process.hold_tmp()
@@ -231,7 +236,10 @@ class Keeper:
             wanted = Wanted(path, inode=mapping.inode, pid=pid, addresses=range(mapping.start, mapping.end))
             if not is_dump(path):
                 self._files.examine(wanted, process.folder)
-            elif may_hold and path not in process.dumps and (file := open_mapped(wanted, process.folder)):
+                continue
+            # A child of a fork still has its parent's dump mapped.
+            is_own = os.path.basename(path).startswith((f"jit-{process.own_pid}.", f"jit-{process.own_pid}-"))
+            if is_own and may_hold and path not in process.dumps and (file := open_mapped(wanted, process.folder)):
                 process.dumps[path] = file
 
     def _jit_files(self, pid: int) -> "JitFiles":

@@ -208,6 +208,7 @@ class Sampler(Session):
 
     def _batch_source(self) -> BatchSource:
         if self._batches is None:
+            self._engine.keeper.close()  # batches carry no names, which would pile up
             self._batches = BatchSource(self._engine)
         return self._batches
 

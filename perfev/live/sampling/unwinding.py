@@ -10,7 +10,7 @@ from typing import Any
 from perfev._native import ffi, lib
 from perfev._util.threads import start_thread
 from perfev.abi.attr import Attr
-from perfev.binary.finders import ANONYMOUS, VDSO, Folders, Wanted
+from perfev.binary.finders import ANONYMOUS, MEMFD, VDSO, Folders, Wanted
 from perfev.errors import StateError
 from perfev.kernel.sink import Sink, SinkStatus
 from perfev.live.sampling.description import Description
@@ -134,6 +134,8 @@ class LiveUnwinder:
             file.module.state = lib.PE_MODULE_JIT
         elif module := self._modules.read(_wanted_file(mapping)):
             file.module = module[0]
+        elif mapping.filename.startswith(MEMFD) and not mapping.build_id:
+            file.module.state = lib.PE_MODULE_JIT
         else:
             file.module.state = lib.PE_MODULE_MISSING
 
