@@ -5,6 +5,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import perfev
 from benchmarks import inputs
@@ -42,8 +43,8 @@ def _our_frames(recording: perfev.Recording) -> tuple[str, dict[int, list[Frame]
     return path, found
 
 
-def _llvm_frames(answer: str) -> list[Frame]:
-    frames = json.loads(answer)["Symbol"]
+def _llvm_frames(answer: dict[str, Any]) -> list[Frame]:
+    frames = answer["Symbol"]
     names = [*(demangle(each["FunctionName"]) for each in frames[:-1]), None]
     files = [os.path.normpath(each["FileName"]) if each["Line"] else None for each in frames]
     return list(zip(names, files, (each["Line"] for each in frames), strict=True))
@@ -57,7 +58,7 @@ def cpython(lab: Lab) -> Iterator[Row]:
         pass
     path, ours = _our_frames(perfev.load(lab.folder / "python.data"))
     llvm = ["llvm-symbolizer", "--output-style=JSON", "--no-demangle", f"--obj={path}", *map(hex, ours)]
-    theirs = map(_llvm_frames, lab.output_of(*llvm).splitlines())
+    theirs = map(_llvm_frames, json.loads(lab.output_of(*llvm)))
     differing = sum(mine != other for mine, other in zip(ours.values(), theirs, strict=True))
     work = "addresses in CPython whose file, line or inlined calls differ from `llvm-symbolizer`'s"
     yield Row(work, "all with samples", differing, len(ours), goal=0.01, unit="addresses")
