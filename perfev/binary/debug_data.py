@@ -1,5 +1,6 @@
 """Finding the DWARF of a program or library: in the file itself or in its debug file, and in a ``dwz`` file."""
 
+import contextlib
 import os
 import struct
 from collections.abc import Iterator
@@ -29,16 +30,28 @@ class _SharedLink(NamedTuple):
 def load_lines(wanted: Wanted, search: Search, *, demangled: bool) -> Lines:
     """The lines of a file that was mapped. Raises Unusable, which says why there are none."""
     try:
-        with search.binary(wanted) as binary:
-            if _has_lines(binary):
-                return _lines_in(binary, wanted, search, demangled=demangled)
-            debug = search.debug_file(wanted, binary, _has_lines)
-        if debug is None:
-            raise Unusable("it has no lines; compile it with -g, or install its debug file")
-        with debug:
-            return _lines_in(debug, wanted, search, demangled=demangled)
+        with _file_with_lines(wanted, search) as elf:
+            return _lines_in(elf, wanted, search, demangled=demangled)
     except ElfError as error:
         raise Unusable(f"it has no lines, since its debug data cannot be read: {error}") from None
+
+
+def _file_with_lines(wanted: Wanted, search: Search) -> Elf:
+    """The file itself, or else its debug file, which may be all that is left of it."""
+    try:
+        binary = search.binary(wanted)
+    except Unusable:
+        debug = search.lone_debug_file(wanted, _has_lines)
+    else:
+        with contextlib.ExitStack() as closing:
+            closing.enter_context(binary)
+            if _has_lines(binary):
+                closing.pop_all()
+                return binary
+            debug = search.debug_file(wanted, binary, _has_lines)
+    if debug is None:
+        raise Unusable("it has no lines; compile it with -g, or install its debug file")
+    return debug
 
 
 def _has_lines(elf: Elf) -> bool:

@@ -13,6 +13,7 @@ import perfev
 from perfev import CpuMode
 from perfev.analysis import Symbolizer
 from perfev.binary import debug_data
+from perfev.binary.build_id import build_id_in
 from perfev.binary.files import open_elf
 
 from support import llvm, programs, requirements
@@ -95,6 +96,21 @@ def test_a_separate_debug_file(program, strip):
     run("objcopy", "--only-keep-debug", program, f"{program}.debug")
     run("objcopy", strip, f"--add-gnu-debuglink={program}.debug", program)
     check_against_llvm(program, reference=built("inlined.c", "-O2", "-g"))
+
+
+def test_a_debug_file_whose_program_is_gone(tmp_path):
+    requirements.require("perf_event")
+    program = shutil.copy(built("inlined.c", "-g"), tmp_path / "gone")
+    recording = programs.profile(program, "10000000", event="cpu-clock:u")
+    expected = llvm.places(perfev.symbolize(recording, lines=True))
+    with open_elf(str(program)) as elf:
+        digits = build_id_in(elf).hex()
+    (tmp_path / ".build-id" / digits[:2]).mkdir(parents=True)
+    run("objcopy", "--only-keep-debug", program, tmp_path / ".build-id" / digits[:2] / f"{digits[2:]}.debug")
+    os.unlink(program)
+    samples = perfev.symbolize(recording, lines=True, debug_dirs=tmp_path)
+    assert "innermost" in samples.frames["symbol"].names
+    assert llvm.places(samples) == expected
 
 
 @pytest.mark.parametrize("form", [[], ["--dwarf-5"]])
