@@ -30,6 +30,13 @@ static int resume_at(struct stack_walk *walk, struct stack_frame *frame, uint64_
 
 static int stop_for(enum outcome outcome) { return outcome == NOT_COPIED ? PE_STOP_COPY_TOO_SHORT : PE_STOP_NO_RULE; }
 
+/* NULL if the register is unchanged. */
+static const struct register_rule *rule_for(const struct rule *rule, int number) {
+    for (size_t i = 0; i < rule->n_changed; i++)
+        if (rule->changed[i].number == number) return &rule->changed[i];
+    return NULL;
+}
+
 static enum outcome find_cfa(struct stack_walk *walk, const struct registers *registers, const struct rule *rule,
                              uint64_t *cfa) {
     const struct pe_machine *machine = walk->machine;
@@ -42,12 +49,11 @@ static enum outcome find_cfa(struct stack_walk *walk, const struct registers *re
     }
     /* A step by frame pointer may have left sp unknown. If this function has a frame record, fp points to that. */
     if (rule->cfa.number != machine->sp || !is_known(registers, (uint64_t)machine->fp)) return NOT_FOUND;
-    for (const struct register_rule *each = rule->changed; each < rule->changed + rule->n_changed; each++) {
-        if (each->number != machine->fp || each->recipe != SAVED_AT_OFFSET) continue;
-        *cfa = registers->values[machine->fp] - (uint64_t)each->operand;
-        return FOUND;
-    }
-    return NOT_FOUND;
+    const struct register_rule *fp = rule_for(rule, machine->fp), *link = rule_for(rule, rule->return_register);
+    if (!fp || !link || fp->recipe != SAVED_AT_OFFSET || link->recipe != SAVED_AT_OFFSET) return NOT_FOUND;
+    if ((int64_t)link->operand - fp->operand != WORD) return NOT_FOUND;
+    *cfa = registers->values[machine->fp] - (uint64_t)fp->operand;
+    return FOUND;
 }
 
 static enum outcome recover(struct stack_walk *walk, const struct stack_frame *frame, const struct rule *rule,
@@ -79,9 +85,7 @@ static enum outcome recover(struct stack_walk *walk, const struct stack_frame *f
 
 int step_by_rule(struct stack_walk *walk, struct stack_frame *frame, const struct rule *rule) {
     const struct pe_machine *machine = walk->machine;
-    const struct register_rule *changed = rule->changed, *return_rule = NULL;
-    for (size_t i = 0; i < rule->n_changed; i++)
-        if (changed[i].number == rule->return_register) return_rule = &changed[i];
+    const struct register_rule *changed = rule->changed, *return_rule = rule_for(rule, rule->return_register);
     if (return_rule && return_rule->recipe == UNDEFINED) return PE_STOP_COMPLETE;
     /* Only a function that has made no call can still have its return address in the link register. */
     if (!return_rule && (frame->kind == RETURN_ADDRESS || rule->return_register != machine->link))
@@ -170,11 +174,36 @@ static int may_lack_record(struct stack_walk *walk, const struct stack_frame *fr
     return word != recorded_return && find_return_address(walk, word, &address);
 }
 
+/* A call that this function has made would have left an address of its own in the link register. So one of another
+ * module is its return address. This is what leads out of arm64's vDSO, which has no rules. */
+static int is_link_its_return(struct stack_walk *walk, const struct stack_frame *frame, const struct pe_module *module) {
+    const struct pe_machine *machine = walk->machine;
+    uint64_t address;
+    return machine->link >= 0 && frame->kind == INSTRUCTION_POINTER &&
+           is_known(&frame->registers, (uint64_t)machine->link) &&
+           find_return_address(walk, frame->registers.values[machine->link], &address) &&
+           code_at(walk, address - 1)->module != module;
+}
+
+static int step_by_link(struct stack_walk *walk, struct stack_frame *frame) {
+    const struct pe_machine *machine = walk->machine;
+    struct registers *registers = &frame->registers;
+    uint64_t fp = registers->values[machine->fp], link = registers->values[machine->link], word, recorded;
+    registers->known = 0;
+    return_to(walk, frame, link);
+    int has_own_record = !read_stack(&walk->stack, fp + WORD, WORD, &word) &&
+                         find_return_address(walk, word, &recorded) && recorded == registers->values[machine->pc];
+    if (has_own_record && read_stack(&walk->stack, fp, WORD, &fp)) return PE_STOP_COPY_TOO_SHORT;
+    set_register(registers, machine->fp, fp);
+    return 0;
+}
+
 /* A frame record is two words: the caller's fp, and the return address. */
 int step_by_frame_pointer(struct stack_walk *walk, struct stack_frame *frame, const struct pe_module *module) {
     const struct pe_machine *machine = walk->machine;
     struct registers *registers = &frame->registers;
     if (!is_known(registers, (uint64_t)machine->fp)) return PE_STOP_NO_RULE;
+    if (is_link_its_return(walk, frame, module)) return step_by_link(walk, frame);
     uint64_t fp = registers->values[machine->fp];
     if (!fp && module->keeps_frame_pointers) return PE_STOP_COMPLETE;
 

@@ -52,7 +52,7 @@ struct pe_module {
     struct pe_span stubs[PE_MAX_STUB_SECTIONS]; /* code that has no frame of its own, and may have no rule */
     struct pe_span signal_return;
     uint64_t entry_point;
-    int keeps_frame_pointers; /* its compiler always does, and ends the chain of them with 0 */
+    int keeps_frame_pointers; /* it is known to, and then a frame pointer of 0 ends the stack */
 };
 void pe_module_free_indexes(struct pe_module *module);
 

@@ -1,7 +1,7 @@
 /* Unwinding samples where they lie, so that their copies of the stack are not copied again. */
 #include "walk.h"
 
-enum { REGS_ABI_64 = 2 };
+enum { REGS_ABI_64 = 2, CPUMODE_KERNEL = 1 };
 
 static struct registers sampled_registers(const struct pe_machine *machine, uint64_t mask, const unsigned char *values,
                                           int swap) {
@@ -33,7 +33,14 @@ int unwind_sample(struct pe_unwinder *unwinder, const struct pe_space *space, co
     }
     struct stack_copy stack = {record + fields->ragged[PE_STACK_USER], registers.values[machine->sp],
                                fields->length[PE_STACK_USER], swap};
-    return walk_stack(unwinder, space, &registers, &stack, max_frames, chain);
+    int need = walk_stack(unwinder, space, &registers, &stack, max_frames, chain);
+
+    /* During an exec the registers are still those of the old program, whose code and stack are gone. */
+    if (!stack.size && (record_misc(record, swap) & MISC_CPUMODE_MASK) == CPUMODE_KERNEL) {
+        const struct pe_region *region = region_at(space, registers.values[machine->pc]);
+        if (!region || !region->module) chain->length = 0;
+    }
+    return need;
 }
 
 int pe_unwind_samples(struct pe_unwinder *unwinder, const struct pe_decoder *decoder, const struct pe_places *places,

@@ -4,7 +4,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
-enum { CACHE_BITS = 14 };
+#ifndef CACHE_BITS /* the fuzzer has a small cache, which is quick to make and often full */
+#define CACHE_BITS 14
+#endif
 /* A real stack takes a few thousand steps when none of its rules is cached. */
 enum { MAX_STEPS = 1 << 20 };
 /* How far a program's first few instructions reach. Those of musl and of glibc's dynamic linker have no rule. */

@@ -55,7 +55,7 @@ class Modules:
             "stubs": _stubs(elf),
             "signal_return": self._signal_return(elf) if wanted.path == VDSO else (0, 0),
             "entry_point": struct.unpack(elf.prefix + "Q", elf.read(_ENTRY_POINT_AT, 8))[0],
-            "keeps_frame_pointers": any(map(elf.section, _GO_SECTIONS)),
+            "keeps_frame_pointers": wanted.path == VDSO or any(map(elf.section, _GO_SECTIONS)),
         }
 
     def _table(self, elf: Elf, contents: bytes, address: int, *, is_debug_frame: bool) -> dict[str, Any]:

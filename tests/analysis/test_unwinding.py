@@ -171,6 +171,18 @@ def test_perf_reads_unwound_chains_and_its_own_copies_are_unwound(tmp_path):
     assert_hits(perfev.load(tmp_path / "perfs"), CHAINS["plain"])
 
 
+@both_ways
+@needs("root")
+def test_a_sample_within_exec_has_no_frame_of_the_old_program(method):
+    """The kernel takes faults as it sets up the new program's memory."""
+    command = perfev.Command(["env", "env", "true"])
+    with perfev.Sampler("page-faults:k", target=command, call_graph=method, ring_size=8 << 20) as sampler:
+        pass
+    samples = perfev.symbolize(sampler.recording)
+    in_exec = samples[["load_elf_binary" in names for names in stack_names(samples)]]
+    assert len(in_exec) and in_exec.frames["kernel"][in_exec.stacks.values].all()
+
+
 def test_most_stacks_of_this_interpreter_are_complete():
     command = perfev.Command([sys.executable, "-c", "import json; [json.dumps(list(range(999))) for _ in range(999)]"])
     with perfev.Sampler("cpu-clock", target=command, call_graph="unwind") as sampler:

@@ -25,7 +25,7 @@ def build():
     native = ROOT / "perfev/_native"
     sources = [ROOT / "tests/fuzz/decoder.c", *(native / f"{name}.c" for name in ("scan", "locate", "decode", "order"))]
     names = "cfi_entries cfi_rules cfi_expressions regions steps walk unwind_samples locate"
-    unwinder = [ROOT / "tests/fuzz/unwinder.c", *(native / f"{name}.c" for name in names.split())]
+    unwinder = ["-DCACHE_BITS=3", ROOT / "tests/fuzz/unwinder.c", *(native / f"{name}.c" for name in names.split())]
     WORK.mkdir(parents=True, exist_ok=True)
     subprocess.run(
         ["clang", *SANITIZE, "-fsanitize=fuzzer,address,undefined", f"-I{native}", *sources, "-o", WORK / "decoder"],
