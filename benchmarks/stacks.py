@@ -21,7 +21,11 @@ for _ in range({rounds}):
     sorted(re.findall("[0-9]+", text), key=lambda digits: int(digits) % 1000)
 print(time.perf_counter() - start)
 """
-_SYMBOLIZE = "samples = perfev.symbolize(perfev.load({path!r})); result = int(samples.stacks.values.sum())"
+_LOAD = "samples = perfev.symbolize(perfev.load({path!r})); result = int(samples.stacks.values.sum())"
+_STREAM = """
+symbolizer = perfev.analysis.Symbolizer()
+result = sum(int(symbolizer(batch).stacks.values.sum()) for batch in perfev.stream({path!r}))
+"""
 _FILE_SAMPLES = 60_000
 _PERF_DEPTH = 127  # perf cuts its stacks there
 
@@ -92,18 +96,20 @@ def agreement(lab: Lab) -> Iterator[Row]:
 @benchmark
 def dwarf_file(lab: Lab) -> Iterator[Row]:
     recorded, path = lab.folder / "longer.data", lab.folder / "dwarf-stacks.data"
-    lab.output_of(*_perf_record(recorded, 20_000), "-m", "64M", *_cpp(lab, 6000))
+    lab.output_of(*_perf_record(recorded, 20_000), "-m", "64M", *_cpp(lab, 4000))
     recording = perfev.load(recorded)
     recording = recording.select(slice(lab.scaled(_FILE_SAMPLES)))
     perfev.save(recording, path)
     recorded.unlink()
     work = f"unwinding and naming a `dwarf` file, whole process, {len(recording.samples):,} samples"
     del recording
-    ours = lab.script("import perfev", _SYMBOLIZE.format(path=str(path)))
-    times = lab.medians(
-        ours.whole_process, lambda: lab.seconds_of("perf", "script", "--no-inline", "-i", path), rounds=3
+    loading, streaming = (lab.script("import perfev", code.format(path=str(path))) for code in (_LOAD, _STREAM))
+    perf = "perf", "script", "--no-inline", "-i", path
+    loaded, streamed, peer = lab.medians(
+        loading.whole_process, streaming.whole_process, lambda: lab.seconds_of(*perf), rounds=3
     )
-    yield Row(work, "`perf script --no-inline`", *times, 1 / 10)
+    yield Row(work, "`perf script --no-inline`", loaded, peer, 1 / 10)
+    yield Row("the same, batch by batch", "the same", streamed, peer, 1 / 10)
 
 
 @benchmark
@@ -122,5 +128,7 @@ def recording_at_1_khz(lab: Lab) -> Iterator[Row]:
     times = lab.medians(under_perfev, lambda: float(lab.output_of(*_perf_record(perfs_file, 1000), *argv)), rounds=7)
     beside = "`perf record --call-graph dwarf`"
     yield Row('CPython with NumPy, sampled at 1 kHz with `"unwind"`', beside, *times, 1)
-    yield Row("samples lost in those runs", "the samples of one", lost, len(perfev.load(our_file).samples), 0, "samples")
+    yield Row(
+        "samples lost in those runs", "the samples of one", lost, len(perfev.load(our_file).samples), 0, "samples"
+    )
     yield Row("the size of that recording", beside, our_file.stat().st_size, perfs_file.stat().st_size, 1 / 20, "B")

@@ -30,6 +30,7 @@ class Keywords(TypedDict, total=False):
     registers: Names | None
     stack_size: int | None
     overwrite: bool
+    call_graph: str | None
 
 
 def check(

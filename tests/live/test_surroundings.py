@@ -206,3 +206,14 @@ def test_no_sampler_samples_the_thread_that_writes_a_file(tmp_path):
     assert len(threads) == 2
     assert threads.isdisjoint([*older.recording.samples["tid"].tolist(), *newer.read().by_origin()])
     assert len(perfev.load(tmp_path / "perf.data").samples) >= 20_000
+
+
+@needs("module:gevent", "x86_64")
+def test_under_gevent_live_unwinding_is_refused():
+    code = """
+    try:
+        perfev.Sampler("cpu-clock:u", call_graph="unwind")
+    except perfev.UnsupportedError as error:
+        print(int("gevent" in str(error)))
+    """
+    assert list(map(int, output_of(code, first="from gevent import monkey; monkey.patch_all()"))) == [1]

@@ -82,3 +82,12 @@ def test_no_file_stays_behind_an_output(tmp_path):
 
     for _ in interrupt_everywhere(work, {"create", "connect", "discard"}):
         assert (os.listdir(tmp_path), path.read_bytes()) == (["perf.data"], b"old")
+
+
+@needs("perf_event", "x86_64")
+def test_no_thread_stays_behind_live_unwinding():
+    def work():
+        perfev.Sampler("cpu-clock:u", call_graph="unwind", target=perfev.Command(["true"]), ring_size=1 << 20).close()
+
+    for _ in interrupt_everywhere(work, {"start_thread", "begin", "flush"}):
+        assert helper_threads() == []

@@ -1,5 +1,6 @@
 """The thread that unwinds a Sampler's copies of the stack as they arrive. The C side is described in live_unwind.h."""
 
+import errno
 import os
 import queue
 import signal
@@ -11,7 +12,7 @@ from perfev._native import ffi, lib
 from perfev._util.threads import start_thread
 from perfev.abi.attr import Attr
 from perfev.binary.finders import ANONYMOUS, MEMFD, VDSO, Folders, Wanted
-from perfev.errors import StateError
+from perfev.errors import StateError, UnsupportedError
 from perfev.kernel.sink import Sink, SinkStatus
 from perfev.live.sampling.description import Description
 from perfev.records.event import RecordedEvent
@@ -45,11 +46,15 @@ class LiveUnwinder:
         self._live: Any = None
         self._failure: Exception | None = None
         self._is_wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._is_ready: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="perfev-unwind", daemon=True)
 
     def start_thread(self) -> None:
         start_thread(self._thread)
         assert self._thread.native_id
+        if self._thread.native_id == threading.get_native_id():
+            problem = 'call_graph="unwind" needs a real thread, and here threads are green, as under gevent'
+            raise UnsupportedError(errno.EOPNOTSUPP, f'{problem}; use call_graph="dwarf"')
         self.backlog.set_helper(self._thread.native_id)
 
     def connect(self, description: Description, *, for_file: bool) -> None:
@@ -75,11 +80,9 @@ class LiveUnwinder:
         :param reads_ahead: whether the files that are mapped so far are read now. The thread would need the GIL to
             read one, and a program that samples itself may hold that for long.
         """
-        if reads_ahead:
-            self._work(is_once=True)
-            while file := lib.pe_live_unread_file(self._live):
-                self._read(file)
+        self._reads_ahead = reads_ahead
         self._is_wanted.put(True)
+        self._is_ready.get()
 
     def flush(self) -> SinkStatus:
         """Wait until all that is in the rings now has reached the output, and give the status of both sinks."""
@@ -114,14 +117,24 @@ class LiveUnwinder:
         self.backlog.close()
 
     def _run(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the program's own threads
         if not self._is_wanted.get():
             return
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they are for the program's own threads
         try:
+            self._get_ready()
             self._work(is_once=False)
         except Exception as failure:
             self._failure = failure
             lib.pe_live_stop(self._live)
+
+    def _get_ready(self) -> None:
+        try:
+            if self._reads_ahead:
+                self._work(is_once=True)
+                while file := lib.pe_live_unread_file(self._live):
+                    self._read(file)
+        finally:
+            self._is_ready.put(None)
 
     def _work(self, *, is_once: bool) -> None:
         while file := lib.pe_live_work(self._live, is_once):
