@@ -296,13 +296,15 @@ class Keeper:
         entries = []
         for pid in sorted(self._recorded & self._jit.keys()):
             is_stale = pid in self._born and self._map_times.get(pid, 0) < self._start_time - _FILE_TIME_SLACK_NS
-            for code in self._jit[pid].tables:
+            # A map that is still empty may be filled after the recording, and a saved one would hide it.
+            tables = [code for code in self._jit[pid].tables if code.names or code.problem]
+            for code in tables:
                 if code.order == Order.LAST_WINS and is_stale:
                     code = Code(code.path)
                     code.problem = "it is older than the process, so an earlier one with that pid has left it"
                 entries.append(saved.SavedCode.of(pid, on_sample_clock(code, self._clockid, self._clock)))
             # The reason goes with the names that are saved. Without any, the files are looked for again later.
-            for path, problem in self._jit[pid].unusable.items() if self._jit[pid].tables else ():
+            for path, problem in self._jit[pid].unusable.items() if tables else ():
                 code = Code(path)
                 code.problem = str(problem.reason)
                 entries.append(saved.SavedCode.of(pid, code))
