@@ -9,6 +9,8 @@ struct process {
     uint32_t pid;
     enum { RUNNING, LEADER_EXITED, GONE } state;
     struct pe_space space;
+    int awaits_program;       /* the next code that is mapped is that of a new program */
+    struct pe_region program; /* it is empty if the exec was not seen */
 };
 
 struct mapping_record {
@@ -73,13 +75,34 @@ static struct pe_module *module_of(struct processes *processes, const struct map
     return &file->module;
 }
 
+/* To get huge pages, some programs replace their code by a copy that has no file. The program's rules still hold. */
+static int may_be_copied_text(const struct mapping_record *mapping) {
+    const char *deleted = strstr(mapping->name, " (deleted)");
+    int has_no_file = !strcmp(mapping->name, "//anon") || (deleted && !deleted[strlen(" (deleted)")]);
+    return has_no_file && !(mapping->header.misc & MISC_MMAP_BUILD_ID);
+}
+
+static void assign(struct process *process, const struct pe_region *region) {
+    if (pe_space_assign(&process->space, region)) pe_space_clear(&process->space);
+}
+
 static void follow_mapping(struct processes *processes, const struct mapping_record *mapping, size_t size) {
     if (size <= sizeof *mapping || !memchr(mapping->name, 0, size - sizeof *mapping)) return;
     struct process *process = find_or_add_process(processes, mapping->pid);
     if (!process) return;
     struct pe_region region = {mapping->address, mapping->address + mapping->size, mapping->address - mapping->offset,
                                mapping->header.misc & MISC_MMAP_DATA ? NULL : module_of(processes, mapping)};
-    if (pe_space_assign(&process->space, &region)) pe_space_clear(&process->space);
+    assign(process, &region);
+    if (!region.module) return;
+    if (process->awaits_program) {
+        process->program = region;
+        process->awaits_program = 0;
+    } else if (may_be_copied_text(mapping)) {
+        struct pe_region overlap = process->program;
+        if (overlap.start < region.start) overlap.start = region.start;
+        if (overlap.end > region.end) overlap.end = region.end;
+        assign(process, &overlap);
+    }
 }
 
 static void set_state(struct processes *processes, struct process *process, int state) {
@@ -89,12 +112,14 @@ static void set_state(struct processes *processes, struct process *process, int 
 }
 
 /* A new process starts with its parent's mappings, and a new program with none. */
-static void start_afresh(struct processes *processes, uint32_t pid, const struct pe_space *inherited) {
+static void start_afresh(struct processes *processes, uint32_t pid, const struct process *parent) {
     struct process *process = find_or_add_process(processes, pid);
     if (!process) return;
     set_state(processes, process, RUNNING);
     pe_space_clear(&process->space);
-    for (size_t i = 0; inherited && i < inherited->count; i++) pe_space_assign(&process->space, &inherited->regions[i]);
+    process->awaits_program = !parent;
+    process->program = parent ? parent->program : (struct pe_region){0};
+    for (size_t i = 0; parent && i < parent->space.count; i++) assign(process, &parent->space.regions[i]);
 }
 
 void follow_record(struct processes *processes, const unsigned char *record, size_t size) {
@@ -106,7 +131,9 @@ void follow_record(struct processes *processes, const unsigned char *record, siz
     } else if (type == RECORD_COMM && task->header.misc & MISC_COMM_EXEC) {
         start_afresh(processes, task->pid, NULL);
     } else if (type == RECORD_FORK && task->pid != task->parent_pid) {
-        start_afresh(processes, task->pid, space_of(processes, task->parent_pid));
+        static const struct process unknown;
+        const struct process *parent = find_process(processes, task->parent_pid);
+        start_afresh(processes, task->pid, parent ? parent : &unknown);
     } else if (type == RECORD_EXIT && task->pid == task->tid) {
         struct process *process = find_process(processes, task->pid);
         if (process) set_state(processes, process, LEADER_EXITED);

@@ -78,6 +78,11 @@ def test_the_vdso(method):
 
 
 @both_ways
+def test_code_that_was_moved_to_anonymous_memory(method):
+    assert_hits(record(program(), "moved", method), CHAINS["plain"])
+
+
+@both_ways
 @needs("program:go")
 def test_go(tmp_path, method, monkeypatch):
     (tmp_path / "main.go").write_text(

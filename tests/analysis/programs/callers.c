@@ -87,6 +87,19 @@ FUNCTION void run_generated(const void *instructions, size_t size) {
     CALL(((void (*)(void (*)(void), long *))code)(hit, not_a_frame));
 }
 
+/* As a program does that wants its code on huge pages. */
+static int move_code(void) {
+    extern char _init[], etext[];
+    char *start = (char *)((size_t)_init & -(size_t)getpagesize());
+    size_t size = (size_t)(etext - start);
+    char *copy = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memcpy(copy, start, size);
+    mprotect(copy, size, PROT_READ | PROT_EXEC);
+    mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start);
+    /* mremap leaves no record, and a change of the protection does. */
+    return mprotect(start, size, PROT_READ | PROT_WRITE | PROT_EXEC);
+}
+
 int main(int count, char **arguments) {
     const char *mode = arguments[1];
     pages = mmap(NULL, HITS * STRIDE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -99,6 +112,7 @@ int main(int count, char **arguments) {
     if (!strcmp(mode, "signal") && signal(SIGSEGV, handler) != SIG_ERR) crashes(NULL);
     if (!strcmp(mode, "thread") && !pthread_create(&thread, NULL, in_thread, NULL)) pthread_join(thread, NULL);
     if (!strcmp(mode, "fork") && (!fork() || wait(NULL) < 0)) outer();
+    if (!strcmp(mode, "moved") && !move_code()) outer();
     if (!strcmp(mode, "clock")) read_clock();
     if (!strcmp(mode, "library")) call_library(atol(arguments[2]));
     if (!strcmp(mode, "jit")) run_generated(with_frame, sizeof with_frame);
