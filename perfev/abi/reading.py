@@ -11,6 +11,11 @@ class Reading(NamedTuple):
     """A raw, unscaled value. What ``read_format`` does not select is None.
 
     With ``ReadFormat.GROUP`` the fields are the leader's, and ``members`` has every event, the leader first.
+
+    Example::
+
+        reading = fd.read()
+        print(reading.value, reading.running)
     """
 
     value: int

@@ -22,7 +22,14 @@ _NOT_WITH_CALL_STACK = _B.ANY | _B.ANY_CALL | _B.ANY_RETURN | _B.IND_CALL | _B.C
 
 
 def branch_sample_type(words: int | str | Iterable[int | str]) -> BranchSampleType:
-    """The flags for words such as "any_call,u". With no kind of branch among them, it is "any"."""
+    """The kernel's flags for a branch filter. If the words name no kind of branch, the kind is "any".
+
+    :param words: perf's words, as a list or with commas between them, or the flags themselves.
+
+    Example::
+
+        attr = attr.replace(branch_sample_type=lbr.branch_sample_type("any_call,u"))
+    """
     flags = flags_from(BranchSampleType, words, "branch filter", _PERF_WORDS)
     if _B.CALL_STACK in flags and (clash := flags & _NOT_WITH_CALL_STACK):
         names = ", ".join(repr(str(flag.name).lower()) for flag in _B if flag in clash)

@@ -13,7 +13,13 @@ _SHOWN = 60
 
 
 class EventName(str):
-    """A name to give to Counters or Sampler, which also says what it is."""
+    """A name to give to Counters or Sampler, which also says what it is.
+
+    Example::
+
+        name = perfev.list_events("page-faults")[0]
+        print(name, name.kind, name.aliases)
+    """
 
     kind: str
     """"software", "hardware", "cache", "pmu" or "tracepoint"."""
@@ -27,7 +33,12 @@ class EventName(str):
 
 
 class EventList(Tabular, Sequence[EventName]):
-    """What :func:`list_events` gives: a sequence of :class:`EventName`, which shows as a table."""
+    """What :func:`list_events` gives: a sequence of :class:`EventName`, which shows as a table.
+
+    Example::
+
+        counters = perfev.Counters(*perfev.list_events("*-faults"))
+    """
 
     def __init__(self, names: Sequence[EventName]) -> None:
         self._names = tuple(names)

@@ -12,7 +12,13 @@ _WORDS = {True: "yes", False: "no", None: "unknown"}
 
 @dataclass(frozen=True, repr=False)
 class Blocker:
-    """One thing that stands, or may stand, in the way of large PEBS."""
+    """One thing that stands, or may stand, in the way of large PEBS.
+
+    Example::
+
+        for blocker in pebs.check("cycles:pp", frequency=1000).blockers:
+            print(blocker.field, blocker.reason)
+    """
 
     field: str
     """A sample field such as "data_page_size" or an attr field such as "freq". It is "pmu" for the machine itself, and
