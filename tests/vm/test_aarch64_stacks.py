@@ -32,13 +32,10 @@ def test_this_cpu_does_sign_return_addresses():
 
 
 @pytest.mark.parametrize(
-    ("mode", "caller", "place"), [("clock", "read_clock", "[vdso]"), ("library 200000", "call_library", "@plt")]
+    ("mode", "caller", "place"), [("clock", "read_clock", "[vdso]"), ("library 2000000", "call_library", "@plt")]
 )
 def test_any_instruction_of_the_vdso_and_of_stubs(mode, caller, place):
-    """The emulator is so regular that one period can fall in step with the loop."""
-    stacks = set()
-    for period in range(30_011, 30_015):
-        samples = perfev.symbolize(callers.record(program("plain"), mode, "unwind", "instructions:u", period=period))
-        inside = samples[(samples["dso"] == place) | (samples["symbol"] == f"pthread_testcancel{place}")]
-        stacks |= set(callers.own_stacks(inside))
-    assert stacks == {((caller, "main"), "")}
+    samples = perfev.symbolize(callers.record(program("plain"), mode, "unwind", "cpu-clock:u", period=100_003))
+    inside = samples[(samples["dso"] == place) | (samples["symbol"] == f"pthread_testcancel{place}")]
+    assert len(inside) > 20
+    assert set(callers.own_stacks(inside)) == {((caller, "main"), "")}
