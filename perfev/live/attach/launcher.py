@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import queue
+import selectors
 import stat
 import subprocess
 import threading
@@ -15,7 +16,7 @@ from perfev.errors import AccessError, CommandNotFoundError, ResourceError, Stat
 from perfev.host.files import read_int
 from perfev.targets import Command
 
-_EXIT_PATIENCE_SECONDS = 1
+_PATIENCE_SECONDS = 1
 _FAILURES: dict[int, type[SystemCallError]] = {
     errno.ENOENT: CommandNotFoundError,
     errno.ESRCH: TargetError,
@@ -59,6 +60,21 @@ def _check_measurable(command: Command) -> None:
             f"cannot measure {path}: it {reason}, so the kernel would remove its events at the exec. "
             "Measure a plain copy of it, or as root use a Cgroup target",
         )
+
+
+@contextlib.contextmanager
+def _waiting_for_exec() -> Iterator[None]:
+    """Popen can return before the exec has enabled the events, which would then undo a stop that came in between.
+
+    The child inherits this pipe, and the kernel closes it as the last step of the exec. The wait has a limit, because
+    a child that another thread forks meanwhile keeps the pipe open too.
+    """
+    read_end, write_end = os.pipe()
+    with open(read_end, "rb", buffering=0), selectors.PollSelector() as selector:
+        with open(write_end, "wb", buffering=0):
+            yield
+        selector.register(read_end, selectors.EVENT_READ)
+        selector.select(_PATIENCE_SECONDS)
 
 
 class _Child(subprocess.Popen[bytes]):
@@ -204,7 +220,8 @@ class ThreadLauncher(Launcher):
             with self._spawning:
                 try:
                     if not self._is_cancelled:
-                        self.process = self.command.process = self._popen(self.command.argv, self.command.env)
+                        with _waiting_for_exec():
+                            self.process = self.command.process = self._popen(self.command.argv, self.command.env)
                     self._outcome.put(None)
                 except BaseException as failure:
                     self._outcome.put(failure)
@@ -226,7 +243,7 @@ class ThreadLauncher(Launcher):
 
     def _wait_for_the_kernel(self) -> None:
         """A thread that has been joined still has its events, until the kernel has finished with it."""
-        deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
+        deadline = time.monotonic() + _PATIENCE_SECONDS
         with contextlib.suppress(ProcessLookupError):
             while self._thread.native_id != threading.get_native_id() and time.monotonic() < deadline:
                 os.sched_getscheduler(self._thread.native_id or 0)
