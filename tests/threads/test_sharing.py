@@ -226,6 +226,27 @@ def test_the_drain_threads_work_while_their_sinks_are_flushed(to_file, tmp_path)
     assert len(recording.samples) + recording.lost == counted >= 10_000
 
 
+@needs("perf_event", "x86_64")
+def test_the_unwinding_thread_works_while_its_sampler_is_flushed():
+    def flush():
+        while sampler.running:
+            sampler.flush()
+
+    pages = Pages(2000)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        keywords = {"period": 20, "fields": "ip,tid,time,addr", "call_graph": "unwind"}
+        with Sampler("minor-faults:u", target=perfev.Thread(), **keywords) as sampler:
+            flushing = pool.submit(flush)
+            pages.touch()
+            sampler.stop()
+            flushing.result()
+            (fd,) = sampler.fds("minor-faults:u")
+            counted = fd.read().value
+    recording = sampler.recording
+    assert len(recording.samples) + recording.lost == counted // 20 >= 100
+    assert perfev.symbolize(recording).truncated_share < 0.5
+
+
 @LIVE
 def test_a_ring_is_closed_while_it_is_read():
     def read():

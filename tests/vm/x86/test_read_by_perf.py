@@ -45,3 +45,13 @@ def test_call_stacks_are_reported_as_stacks_and_not_as_branches(tmp_path):
     report = perf("report", "-i", path, "--stdio", "--no-children", "-g", "folded,0,caller,count")
     assert "Source Symbol" not in report
     assert "1 outer;middle;inner" in report
+
+
+def test_call_graph_lbr_gives_the_same_stack_as_perf(tmp_path):
+    program = cpu.program()
+    steps = [*program.calls(), cpu.instruction(program.loop_start, events=PERIOD)]
+    recording = record("cycles:u", steps, period=PERIOD, call_graph="lbr", track="mmap,comm")
+    samples = perfev.symbolize(recording)
+    assert samples.frames[samples["stack"][0]]["symbol"].tolist() == ["inner", "middle", "outer"]
+    report = perf("report", "-i", saved(tmp_path, recording), "--stdio", "--no-children", "-g", "folded,0,caller,count")
+    assert "1 outer;middle;inner" in report
