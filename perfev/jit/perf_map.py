@@ -16,7 +16,7 @@ from perfev.jit.code import CLOCK_TICK_NS, MAX_NAME_BYTES, MAX_ROWS, Code, may_s
 
 MAX_LINE_LENGTH = 1 << 20
 _NUMBER = rb"(?:0x)?([0-9a-f]{1,16})[ \t]+"
-_LINE = re.compile(rb"^[ \t]*" + 2 * _NUMBER + rb"([^\0\r\n \t][^\0\r\n]*)", re.MULTILINE | re.IGNORECASE)
+_LINE = re.compile(rb"^[ \t]*" + 2 * _NUMBER + rb"([^\0\r\n \t][^\0\n]*)", re.MULTILINE | re.IGNORECASE)
 _WRITE_BUFFER_SIZE = 4096
 
 
@@ -76,7 +76,7 @@ class PerfMap:
     def _add(self, lines: bytes) -> None:
         add = self.code.add
         for start, size, name in _LINE.findall(lines):
-            add(int(start, 16), int(size, 16), name)
+            add(int(start, 16), int(size, 16), name.rstrip(b"\r"))
 
 
 def _whole_lines(file: IO[bytes], start: int, end: int) -> Iterator[bytes]:
