@@ -26,7 +26,8 @@ TABLES = {
 }
 MODULES = perfev, perfev.analysis, perfev.mem, perfev.pebs, perfev.lbr, perfev.records
 # An AUX area takes a PMU that few machines have; it shares its repr with Ring.
-NOT_MADE = {perfev.AuxArea}
+# An Annotation is a listing as long as its function, and tests/analysis/test_annotate.py checks its text and HTML.
+NOT_MADE = {perfev.AuxArea, perfev.analysis.Annotation}
 
 
 def made_up(kind):

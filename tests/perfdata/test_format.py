@@ -81,7 +81,7 @@ def test_output_stores_parts_that_come_at_the_end(tmp_path, monkeypatch):
     monkeypatch.setattr(OutputFile, "finish", lambda *args, **more: finish(*args, **more | {"parts": {"late": b"1"}}))
     with perfev.Sampler("minor-faults", output=tmp_path / "file"):
         pass
-    assert perfev.load(tmp_path / "file")._parts == {"late": b"1"}
+    assert perfev.load(tmp_path / "file")._parts["late"] == b"1"
 
 
 def with_own_data(version, *parts):

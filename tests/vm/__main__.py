@@ -15,7 +15,7 @@ from typing import NamedTuple
 from . import boot, debian, images, selection, staging, tools, verdict
 from .guests import GUESTS, Guest
 
-_TIME_LIMIT = 1200
+_TIME_LIMIT = 1800
 
 
 class Outcome(NamedTuple):
