@@ -25,6 +25,7 @@ class Guest:
     # The modules of tests/vm in which a skipped test is a failure.
     exists_for: tuple[str, ...]
     runs_ordinary_tests: bool = True
+    leaves_out: tuple[str, ...] = ()
     kernel_arguments: str = ""
     accelerator: str = "tcg"
     # Further arguments of QEMU's, which name files that have to be made first.
@@ -78,6 +79,13 @@ _ZEN_4 = "vendor=AuthenticAMD,family=25,model=17"
 # after_boot comes first, since it needs a kernel that has not opened a hardware event yet.
 _INTEL = "after_boot counting sampling rdpmc large_pebs attribution memory branches"
 _EVERYWHERE = ("test_probes", "test_paranoid", "test_registers")
+# These are slow to emulate, and depend on neither byte order nor page size. The aarch64 guest runs them on its kernel.
+_THE_SAME_EVERYWHERE = (
+    "tests/kernel/test_diagnosis.py",
+    "tests/live/test_lifetime.py",
+    "tests/live/test_targets.py",
+    "tests/records/test_memory.py",
+)
 
 # They start in this order, one for each CPU. The first takes the longest.
 GUESTS = {
@@ -94,6 +102,7 @@ GUESTS = {
             console="ttysclp0",
             virtio_bus="ccw",
             exists_for=("test_s390x", *_EVERYWHERE),
+            leaves_out=_THE_SAME_EVERYWHERE,
         ),
         Guest(
             name="aarch64",
@@ -119,6 +128,7 @@ GUESTS = {
             console="hvc0",
             virtio_bus="pci",
             exists_for=("test_ppc64le", *_EVERYWHERE),
+            leaves_out=_THE_SAME_EVERYWHERE,
         ),
         Guest(
             name="powernv",

@@ -15,7 +15,9 @@ _IMPORTABLE = {*sys.stdlib_module_names, "numpy", "perfev", "pytest", "support"}
 def modules(guest: Guest, ordinary: list[str]) -> list[str]:
     """What the guest runs, in order."""
     own = [f"tests/vm/{name}.py" for name in guest.exists_for]
-    return own + ordinary if guest.runs_ordinary_tests else own
+    if not guest.runs_ordinary_tests:
+        return own
+    return own + [module for module in ordinary if module not in guest.leaves_out]
 
 
 def ordinary_modules(checkout: Path) -> tuple[list[str], list[str]]:
