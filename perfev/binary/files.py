@@ -1,5 +1,6 @@
 """Opening files that somebody else named, and noticing when they change."""
 
+import io
 import os
 import stat
 from typing import IO, NamedTuple
@@ -38,10 +39,14 @@ def open_regular(path: str) -> IO[bytes] | None:
     state = state_of(path)
     if state is None or state.size == 0:
         return None
+    # With map, no Python runs between the opening and the object that owns the descriptor, so Ctrl-C cannot leak it.
+    descriptors = map(os.open, [path], [os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY])
     try:
-        return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOCTTY))
+        file = next(map(io.FileIO, descriptors))
     except OSError:
         return None
+    file.name = path
+    return io.BufferedReader(file)
 
 
 def open_elf(path: str) -> Elf | None:

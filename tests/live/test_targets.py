@@ -47,7 +47,7 @@ def map_code(name):
 
 
 def pids_that_mapped(name, sampler):
-    return [each.pid for each in sampler.recording.records(records.Mmap2) if name in each.filename]
+    return [each.pid for each in sampler.recording.records(records.Mmap2) if f"memfd:{name}" in each.filename]
 
 
 @BOTH

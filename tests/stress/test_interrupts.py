@@ -9,6 +9,7 @@ import time
 import pytest
 
 import perfev
+from perfev.binary.files import open_regular
 from perfev.records.parallel import in_threads
 
 from support import needs, system
@@ -78,7 +79,7 @@ def test_no_file_stays_behind_an_output(tmp_path):
     path.write_bytes(b"old")
 
     def work():
-        perfev.Sampler("minor-faults", target=perfev.Thread(), output=path).close()
+        perfev.Sampler("minor-faults", target=perfev.Thread(), track=(), output=path).close()
 
     for _ in interrupt_everywhere(work, {"create", "connect", "discard"}):
         assert (os.listdir(tmp_path), path.read_bytes()) == (["perf.data"], b"old")
@@ -91,3 +92,9 @@ def test_no_thread_stays_behind_live_unwinding():
 
     for _ in interrupt_everywhere(work, {"start_thread", "begin", "flush"}):
         assert helper_threads() == []
+
+
+def test_no_descriptor_stays_behind_the_opening_of_a_program():
+    with system.no_leaks():
+        for _ in interrupt_everywhere(lambda: open_regular(sys.executable).close(), {"open_regular"}):
+            pass
