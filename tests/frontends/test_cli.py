@@ -28,7 +28,7 @@ def test_help_and_version(cli):
 @pytest.mark.parametrize("command", ["stat", "record"])
 def test_the_exit_status_is_a_shells(cli, command):
     cli(command, "sh", "-c", "exit 42", status=42)
-    cli(command, "sh", "-c", "kill -USR1 $$", status=128 + 10)
+    assert "ended by signal 10" in cli(command, "sh", "-c", "kill -USR1 $$", status=128 + 10).stderr
     cli(command, "-p", cli.waiting_toucher(1).pid, "sh", "-c", "exit 3", status=3)
     assert "cannot run nonesuch: No such file" in cli.fails(command, "nonesuch", status=127)
     program = cli.folder / "program"

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from perfev.events.syntax import plain
 from perfev.frontends.cli.inheritance import DescriptorLimit, callers_environment
-from perfev.frontends.cli.messages import CannotRun
+from perfev.frontends.cli.messages import CannotRun, say
 from perfev.frontends.cli.schedule import Schedule
 from perfev.frontends.cli.signals import Signals, is_in_foreground
 from perfev.frontends.cli.target_options import named_target
@@ -202,6 +202,9 @@ class Workload:
             return 128 + self.interruption if self.interruption else 0
         code = self._process.poll()
         if code is not None:
+            # A shell would say so. Like a shell, this keeps quiet about Ctrl-C and a closed pipe.
+            if code < 0 and not self.interruption and -code not in (signal.SIGINT, signal.SIGPIPE):
+                say(f"perfev: the command was ended by signal {-code}: {signal.strsignal(-code)}")
             return 128 - code if code < 0 else code
         # The time is up, or the target has ended before the command that set the duration. Neither is a failure.
         self._process.terminate()
