@@ -228,8 +228,9 @@ def with_call_graph(attr: Attr, method: str) -> Attr:
     attr = attr.replace(sample_type=attr.sample_type | SampleType.CALLCHAIN)
     if method == "fp":
         return attr
-    # The user's frames come from elsewhere, and perf's reports would show them twice.
-    attr = attr.replace(exclude_callchain_user=True)
     if method == "lbr":
+        # The chain keeps its user part, since perf uses the LBR only for a sample that has one.
         return _with_branches(attr, branch_sample_type("call_stack,u"))
+    # The user's frames come from the copy of the stack, and perf's reports would show them twice.
+    attr = attr.replace(exclude_callchain_user=True)
     return attr.replace(sample_type=attr.sample_type | SampleType.REGS_USER | SampleType.STACK_USER)
