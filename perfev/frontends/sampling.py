@@ -15,6 +15,7 @@ from perfev.frontends.values import byte_size, positive, words
 from perfev.host import Host
 from perfev.kernel.features import kernel_has
 from perfev.kernel.syscall import DUMMY
+from perfev.live.plan.call_graphs import MAX_STACK_SIZE
 from perfev.live.plan.options import CALL_GRAPHS, DEFAULT_TRACK
 from perfev.live.sampling.sampler import Sampler
 from perfev.targets import Thread
@@ -31,7 +32,6 @@ _FIELD_OPTIONS = {
 }
 _PERF_CLOCK_NAMES = {"mono": "monotonic", "raw": "monotonic_raw", "real": "realtime", "boot": "boottime"}
 # The size of a record has 16 bits, and the kernel wants a multiple of 8.
-_MAX_STACK_COPY = 65528
 _MAX_FRAMES = 65535
 
 
@@ -52,8 +52,8 @@ class CallGraph(str):
             return graph
         if graph in ("dwarf", "unwind"):
             graph.stack_bytes = byte_size(amount)
-            if not (graph.stack_bytes and graph.stack_bytes <= _MAX_STACK_COPY):
-                raise argparse.ArgumentTypeError(f"{amount!r} is not a size from 1 to {_MAX_STACK_COPY} bytes")
+            if not (graph.stack_bytes and graph.stack_bytes <= MAX_STACK_SIZE):
+                raise argparse.ArgumentTypeError(f"{amount!r} is not a size from 1 to {MAX_STACK_SIZE} bytes")
         elif graph == "fp":
             graph.max_frames = positive(amount)
             if graph.max_frames > _MAX_FRAMES:
