@@ -31,7 +31,6 @@ _FIELD_OPTIONS = {
     ("-T", "--timestamp", "--sample-cpu"): (SampleType.CPU, "times and CPUs, which samples always have"),
 }
 _PERF_CLOCK_NAMES = {"mono": "monotonic", "raw": "monotonic_raw", "real": "realtime", "boot": "boottime"}
-# The size of a record has 16 bits, and the kernel wants a multiple of 8.
 _MAX_FRAMES = 65535
 
 

@@ -13,6 +13,7 @@ from perfev.live.plan.groups import Member
 from perfev.live.plan.options import CALL_GRAPHS, SamplingOptions
 
 _S = SampleType
+# The size of a record has 16 bits, and the kernel wants a multiple of 8.
 MAX_STACK_SIZE = 65528
 # The kernel shortens the copy to keep a record under 64 KiB, but leaves no room for regs_intr or for AUX data.
 _STACK_SIZE_BEFORE_MORE = 48 << 10
