@@ -1,21 +1,17 @@
 """Branch stacks: perf's ``-j`` words, and the edges, blocks and call stacks in a recording."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from perfev.abi.enums import BranchSampleType, CallchainContext, CpuMode, SampleType
-from perfev.errors import EventError, warn
+from perfev.abi.enums import BranchSampleType
 from perfev.events.branches import branch_sample_type
+from perfev.records.branch_stacks import KERNEL_HALF, call_stacks, is_branch, samples_with_branches, suitable_stacks
 from perfev.records.columns import Columns
-from perfev.records.recording import Recording, samples_of
+from perfev.records.recording import Recording
 from perfev.records.samples import Samples
-from perfev.tables.arrays import Array, Ragged, running_total, spans
+from perfev.tables.arrays import Array
 
 __all__ = ["basic_blocks", "branch_sample_type", "call_stacks", "hot_edges"]
 
-_WRONG_PATH = 1  # PERF_BR_SPEC_WRONG_PATH: the CPU only speculated on this branch
-_KERNEL_HALF = np.uint64(1 << 63)
 # No code runs this far without a taken branch, so entries must be missing between two that are so far apart.
 _MAX_BLOCK_SIZE = np.uint64(1 << 20)
 
@@ -33,11 +29,11 @@ def hot_edges(recording: Recording | Samples, *, by_process: bool = True) -> Col
     >>> hex(edges["from_ip"][0]), edges["share"][0]
     ('0x401136', 0.48)
     """
-    samples = _samples_with_branches(recording)
-    stacks, is_usable = _stacks(samples, _is_history, "hot_edges needs a history of branches, not 'call_stack'")
+    samples = samples_with_branches(recording)
+    stacks, is_usable = suitable_stacks(samples, _is_history, "hot_edges needs a history of branches, not 'call_stack'")
     entries = stacks.values
     rows = stacks.rows
-    kept = np.flatnonzero(_is_branch(entries) & is_usable[rows])
+    kept = np.flatnonzero(is_branch(entries) & is_usable[rows])
     sources = entries["from_ip"][kept]
     targets = entries["to_ip"][kept]
     owners = _owners(samples, rows[kept], sources, targets, by_process)
@@ -80,16 +76,17 @@ def basic_blocks(recording: Recording | Samples, *, by_process: bool = True) -> 
     >>> blocks["count"][0], blocks["mean_cycles"][0]
     (9120, 3.5)
     """
-    samples = _samples_with_branches(recording)
-    stacks, is_usable = _stacks(samples, _has_every_branch, "basic_blocks needs every taken branch: branches='any'")
+    samples = samples_with_branches(recording)
+    need = "basic_blocks needs every taken branch: branches='any'"
+    stacks, is_usable = suitable_stacks(samples, _has_every_branch, need)
     entries = stacks.values
     rows = stacks.rows
 
     # The newest entry comes first, so a run ends at one entry and starts at the target of the entry after it.
     starts = entries["to_ip"][1:]
     ends = entries["from_ip"][:-1]
-    is_branch = _is_branch(entries)
-    are_neighbours = (rows[:-1] == rows[1:]) & is_branch[:-1] & is_branch[1:] & is_usable[rows[1:]]
+    are_branches = is_branch(entries)
+    are_neighbours = (rows[:-1] == rows[1:]) & are_branches[:-1] & are_branches[1:] & is_usable[rows[1:]]
     is_plausible = (starts != 0) & (starts <= ends) & (ends - starts < _MAX_BLOCK_SIZE)
     kept = np.flatnonzero(are_neighbours & is_plausible)
     starts, ends, cycles = starts[kept], ends[kept], entries["cycles"][kept]
@@ -115,79 +112,6 @@ def basic_blocks(recording: Recording | Samples, *, by_process: bool = True) -> 
     return table[np.argsort(-count, kind="stable")]
 
 
-def call_stacks(recording: Recording | Samples) -> Ragged:
-    """Give a list for each sample: its ``ip``, and then the address of each call that has not returned.
-
-    ``ip`` does not show which function was called last if it is in the kernel or was not sampled. The entry of that
-    function then comes before the calls. If a sample in the kernel has no calls at all, the first user address of its
-    call chain comes there instead. The samples of events with other branch filters have empty lists.
-
-    :param recording: a Recording or samples, recorded with ``branches="call_stack"``.
-
-    >>> [hex(address) for address in perfev.lbr.call_stacks(recording)[0]]
-    ['0x401136', '0x401180']
-    """
-    samples = _samples_with_branches(recording)
-    stacks, is_usable = _stacks(samples, _is_call_stack, "call_stacks needs branches='call_stack'")
-    calls = stacks.filter(_is_branch(stacks.values) & is_usable[stacks.rows])
-    has_calls = calls.lengths > 0
-    callee = np.zeros(len(samples), np.uint64)
-    callee[has_calls] = calls.values["to_ip"][calls.offsets[:-1][has_calls]]
-    has_ip = is_usable & samples.valid("ip") if "ip" in samples else np.zeros(len(samples), bool)
-    has_entered_kernel = (samples["cpumode"] == CpuMode.KERNEL) & (callee < _KERNEL_HALF)
-    has_callee = has_calls & (has_entered_kernel | ~has_ip)
-    if "callchain" in samples:
-        lacks_user_frame = is_usable & has_entered_kernel & ~has_calls
-        callee[lacks_user_frame] = _user_ips(samples.ragged("callchain")[lacks_user_frame])
-        has_callee |= lacks_user_frame & (callee != 0)
-
-    # Each list has up to three parts, in this order: the ip, the callee, and the calls.
-    ip_lengths = has_ip.astype(np.int64)
-    offsets = running_total(ip_lengths + has_callee.astype(np.int64) + calls.lengths)
-    frames = np.empty(offsets[-1], np.uint64)
-    firsts = offsets[:-1]
-    if "ip" in samples:
-        frames[firsts[has_ip]] = samples["ip"][has_ip]
-    frames[(firsts + ip_lengths)[has_callee]] = callee[has_callee]
-    _, call_positions = spans(offsets[1:] - calls.lengths, calls.lengths)
-    frames[call_positions] = calls.values["from_ip"]
-    return Ragged(offsets, frames)
-
-
-def _user_ips(chains: Ragged) -> Array:
-    """Where each thread left user code, which is the address after its chain's user marker. It is 0 without one."""
-    rows = chains.rows
-    is_marker = chains.values[:-1] == np.uint64(CallchainContext.USER)
-    positions = np.flatnonzero(is_marker & (rows[:-1] == rows[1:])) + 1
-    ips = np.zeros(len(chains), np.uint64)
-    ips[rows[positions]] = chains.values[positions]
-    return ips
-
-
-def _samples_with_branches(recording: Recording | Samples) -> Samples:
-    samples = samples_of(recording, "a summary of branches")
-    if "branch_stack" not in samples:
-        raise EventError("these samples have no branch stack; record with Sampler(branches=...) or `perf record -j`")
-    return samples
-
-
-def _stacks(samples: Samples, suits: Callable[[BranchSampleType], bool], need: str) -> tuple[Ragged, Array]:
-    """The branch stacks, and for each sample whether its event's filter suits. ``need`` says what would."""
-    attrs = [event.attr for event in samples.events]
-    suited = [SampleType.BRANCH_STACK in attr.sample_type and suits(attr.branch_sample_type) for attr in attrs]
-    if not any(suited):
-        raise EventError(f"{need}; no event here was recorded that way")
-    stacks = samples.ragged("branch_stack")
-    is_usable = np.array(suited)[samples["event"]]
-    if left_out := np.count_nonzero(stacks.lengths[~is_usable]):
-        warn(f"{need}; the stacks of {left_out:,} samples of other events are left out")
-    return stacks, is_usable
-
-
-def _is_call_stack(flags: BranchSampleType) -> bool:
-    return BranchSampleType.CALL_STACK in flags
-
-
 def _is_history(flags: BranchSampleType) -> bool:
     return BranchSampleType.CALL_STACK not in flags
 
@@ -198,19 +122,12 @@ def _has_every_branch(flags: BranchSampleType) -> bool:
     return is_unfiltered and not flags & (BranchSampleType.IN_TX | BranchSampleType.NO_TX | BranchSampleType.CALL_STACK)
 
 
-def _is_branch(entries: Array) -> Array:
-    """The hardware also gives empty entries, and on some CPUs branches that were never really taken."""
-    is_filled: Array = (entries["from_ip"] | entries["to_ip"]) != 0
-    is_filled &= entries["spec"] != _WRONG_PATH
-    return is_filled
-
-
 def _owners(samples: Samples, rows: Array, first: Array, second: Array, by_process: bool) -> Array:
     """The process that each pair of addresses belongs to. It is -1 for a pair in the kernel, which all share."""
     if not (by_process and "pid" in samples):
         return np.full(len(rows), -1, np.int32)
     pids = np.where(samples.valid("pid"), samples["pid"], -1)[rows]
-    in_user_code = ((first != 0) & (first < _KERNEL_HALF)) | ((second != 0) & (second < _KERNEL_HALF))
+    in_user_code = ((first != 0) & (first < KERNEL_HALF)) | ((second != 0) & (second < KERNEL_HALF))
     return np.where(in_user_code, pids, -1).astype(np.int32)
 
 

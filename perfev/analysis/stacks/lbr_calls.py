@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from perfev import lbr
 from perfev.abi.enums import BranchSampleType, CpuMode
 from perfev.analysis.spaces.replay import History
 from perfev.analysis.stacks.chains import Chains, Stop, modes_of
+from perfev.records.branch_stacks import call_stacks
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Ragged, running_total
 
@@ -25,7 +25,7 @@ def with_lbr_calls(chains: Chains | None, samples: Samples, history: History) ->
     depths = samples.ragged("branch_stack").lengths
     rows = np.array(by_event)[samples["event"]] & ((depths > 0) | (chains.addresses.lengths == 0))
 
-    found = lbr.call_stacks(samples[rows])
+    found = call_stacks(samples[rows])
     lengths = np.zeros(len(samples), np.int64)
     lengths[rows] = found.lengths
     calls = Ragged(running_total(lengths), found.values)

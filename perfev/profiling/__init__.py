@@ -1,0 +1,1 @@
+"""Answers in one step: a profile, counts by region, and comparisons."""
