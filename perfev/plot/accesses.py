@@ -1,23 +1,17 @@
-"""Plots, with matplotlib from the ``plot`` extra. Each draws on the Axes that it is given, or on a new figure."""
+"""Plots of memory accesses: their addresses, and their latencies."""
 
-from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from perfev import mem
-from perfev._util.extras import require
-from perfev._util.text import did_you_mean, printable, size_text
+from perfev._util.text import size_text
 from perfev.errors import EventError
-from perfev.live.counting.count import Count
-from perfev.live.counting.counts import Counts
+from perfev.plot.figures import new_axes
 from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array
 
-__all__ = ["addresses", "counts", "latency"]
-
-_WIDTH_IN_INCHES = 8
 # A plot of addresses is divided into this many cells each way. One point is drawn for each cell that has samples,
 # because more would lie on top of each other and only take time.
 _GRID = 2048
@@ -25,7 +19,6 @@ _MAX_BANDS = 6
 _MIN_GAP_BETWEEN_BANDS = 64 << 20
 _BAND_MARGIN = 0.06
 _PAGE_COLOURS = {0: "0.6", 4 << 10: "C0", 2 << 20: "C1", 1 << 30: "C2"}
-_MAX_PANELS = 24
 
 
 def addresses(recording: Recording | Samples, *, physical: bool = False, ax: Any = None) -> Any:
@@ -60,7 +53,7 @@ def addresses(recording: Recording | Samples, *, physical: bool = False, ax: Any
     cells = (seconds / (seconds.max() or 1) * _GRID).astype(np.int64) * (_GRID + 1)
     cells += (heights / bands.number * _GRID).astype(np.int64)
 
-    ax = ax or _new_axes(1, 4.5)[0]
+    ax = ax or new_axes(1, 4.5)[0]
     distinct, totals = np.unique(sizes, return_counts=True)
     for number, (size, total) in enumerate(zip(distinct.tolist(), totals.tolist(), strict=True)):
         rows = np.flatnonzero(sizes == size)
@@ -107,7 +100,7 @@ def latency(recording: Recording | Samples, *, ax: Any = None) -> Any:
     table = levels[levels["timed"] > 0]
     if not len(table):
         raise EventError("no sample has a latency; sample mem.loads(), which has the weight field")
-    ax = ax or _new_axes(1, 1.6 + 0.4 * len(table))[0]
+    ax = ax or new_axes(1, 1.6 + 0.4 * len(table))[0]
     rows = np.arange(len(table))
     for name, colour in ("p99", "#c6dbef"), ("p90", "#6baed6"), ("median", "#08519c"):
         ax.barh(rows, table[name], height=0.6, color=colour, label=name)
@@ -123,80 +116,6 @@ def latency(recording: Recording | Samples, *, ax: Any = None) -> Any:
     handles, labels = ax.get_legend_handles_labels()
     ax.legend(handles[::-1], labels[::-1], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax
-
-
-def counts(
-    intervals: Iterable[Counts], events: str | Sequence[str] | None = None, *, axes: Sequence[Any] | None = None
-) -> list[Any]:
-    """Plot each event's rate over time in a panel of its own, and return the Axes of the panels.
-
-    An interval in which an event was not counted shows as a gap.
-
-    :param intervals: what :meth:`Counters.intervals` gives, or a selection of it.
-    :param events: the name or names to plot. By default it plots all events, of which there may be up to 24.
-    :param axes: one matplotlib Axes for each event. By default it makes a new figure.
-
-    Example::
-
-        with perfev.Counters("task-clock", "minor-faults", target=perfev.Command(["make"])) as counters:
-            panels = perfev.plot.counts(counters.intervals(0.1))
-        panels[0].figure.savefig("counts.png")
-    """
-    readings = [intervals] if isinstance(intervals, Counts) else list(intervals)
-    spans = [reading.span for reading in readings if isinstance(reading, Counts) and reading.span]
-    if not spans or len(spans) < len(readings):
-        raise EventError("plot.counts takes what Counters.intervals() gives, and at least one interval")
-    if events is None:
-        names = list(readings[0])
-    elif isinstance(events, str):
-        names = [events]
-    else:
-        names = list(events)
-    for name in names:
-        if name not in readings[0]:
-            raise EventError(f"no event is named {name!r}.{did_you_mean(name, readings[0])}")
-    if not 0 < len(names) <= _MAX_PANELS:
-        raise EventError(f"a plot has room for 1 to {_MAX_PANELS} events, not {len(names):,}; choose with events=")
-    panels = _new_axes(len(names), 0.8 + 1.6 * len(names)) if axes is None else list(axes)
-    if len(panels) != len(names):
-        raise EventError(f"{len(names)} events need as many Axes, not {len(panels)}")
-    starts, ends = np.array(spans).T
-    for ax, name in zip(panels, names, strict=True):
-        _draw_rates(ax, name, [reading[name] for reading in readings], starts, ends)
-    panels[-1].set_xlabel("seconds")
-    return panels
-
-
-def _draw_rates(ax: Any, name: str, own: Sequence[Count], starts: Array, ends: Array) -> None:
-    """One event's panel, from its count in each interval."""
-    rates = np.array([count.value if count.counted else np.nan for count in own]) / (ends - starts)
-    if own[0].unit == "ns":
-        unit, rates = "CPUs", rates / 1e9
-    else:
-        unit = f"{own[0].unit or 'events'}/s"
-    # Each interval is a rectangle whose outline returns to 0, so that intervals which the caller left out are gaps too.
-    corner_times = np.column_stack([starts, starts, ends, ends])
-    corner_rates = np.outer(rates, [0, 1, 1, 0])
-    ax.fill_between(corner_times.ravel(), corner_rates.ravel(), linewidth=0, antialiased=False)
-
-    title = printable(name)
-    if own[0].user_only:
-        title += ", user only"
-    if any(count.counted and round(count.coverage, 3) < 1 and count.value != count.raw for count in own):
-        title += ", scaled"
-    if missed := sum(not count.counted for count in own):
-        title += f", not counted in {missed:,} of {len(own):,} intervals"
-    # Names and units come from users and from sysfs, so a "$" in them must not start a formula.
-    ax.set_title(title, loc="left", size="medium", parse_math=False, usetex=False)
-    ax.set_ylabel(printable(unit), parse_math=False, usetex=False)
-    ax.set(xlim=(starts.min(), ends.max()), ylim=(0, None))
-
-
-def _new_axes(rows: int, height: float) -> list[Any]:
-    pyplot = require("matplotlib.pyplot", "plot", "perfev.plot")
-    size = _WIDTH_IN_INCHES, height
-    _, axes = pyplot.subplots(rows, sharex=True, squeeze=False, figsize=size, layout="constrained")
-    return list(axes[:, 0])
 
 
 class _Bands(NamedTuple):

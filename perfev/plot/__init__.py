@@ -1,0 +1,6 @@
+"""Plots, with matplotlib from the ``plot`` extra. Each draws on the Axes that it is given, or on a new figure."""
+
+from perfev.plot.accesses import addresses, latency
+from perfev.plot.rates import counts
+
+__all__ = ["addresses", "counts", "latency"]
