@@ -21,7 +21,7 @@ def example(tmp_path):
 @needs("perf_event", "program:cc")
 def test_cpu_profiler(example, tmp_path):
     assert re.search(r"^main +inner +\d+", example("cpu_profiler", built("main.c")), re.MULTILINE)
-    assert '["outer","main","user"]' in (tmp_path / "flamegraph.html").read_text()
+    assert '["outer","main","native","",0]' in (tmp_path / "flamegraph.html").read_text()
 
 
 @needs("perf_event", "huge_pages")

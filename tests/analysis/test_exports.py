@@ -1,12 +1,10 @@
 """Each format, read by the program that it is for."""
 
-import contextlib
 import datetime
 import io
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +18,7 @@ from perfev.analysis.exports import pprof as pprof_export
 from perfev.records.metadata import ClockReference
 
 from support import needs
+from support.browser import browser_at
 from support.programs import Script, run
 
 NASTY = [
@@ -98,24 +97,6 @@ def test_speedscope(made_up, speedscope, tmp_path):
     stacks = {tuple(names[n] for n in stack): w for stack, w in zip(clock["samples"], clock["weights"], strict=True)}
     assert stacks == {(COMM_AS_SHOWN, "main", name): n * 10**6 for n, name in enumerate(AS_SHOWN, start=1)}
     assert (clock["unit"], clock["endValue"], faults["unit"], faults["weights"]) == ("nanoseconds", 10**7, "none", [7])
-
-
-@contextlib.contextmanager
-def browser_at(path):
-    """A page, which must raise no error and fetch nothing."""
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-gpu", "--disable-quic"]
-        )
-        page, errors, requests = browser.new_page(viewport={"width": 1024, "height": 400}), [], []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(path.as_uri())
-        yield page
-        browser.close()
-    assert (errors, requests) == ([], [path.as_uri()])
 
 
 @needs("program:chromium", "module:playwright")

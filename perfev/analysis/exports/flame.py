@@ -2,20 +2,26 @@
 
 import json
 import os
+from collections.abc import Mapping
+
+import numpy as np
 
 from perfev._util.text import printable
-from perfev.analysis.exports.profiles import Profile, all_profiles, chosen_samples, functions_of, thread_names
+from perfev.analysis.exports.profiles import OFF_CPU, Function, Profile, all_profiles, chosen_samples, functions_of
+from perfev.analysis.python_frames import innermost_python_frames
 from perfev.analysis.symbolized import Symbolized
 from perfev.perfdata.destination import Destination, writing
 from perfev.records.recording import Recording
 
-_FRAME, _DEPTH, _START, _WIDTH = range(4)  # the four numbers of a box, as flame.html reads them
+_NO_CALLER = -1
 
 
 def flamegraph_html(
     samples: Symbolized | Recording, *, event: str | None = None, weight: str = "period", title: str = "Flame graph"
 ) -> str:
-    """Give a flame graph as a whole page, with zooming and search. In a notebook, put it in an iframe.
+    """Give a flame graph as a whole page. In a notebook, put it in an iframe.
+
+    The page can zoom, search, hide native frames, split by thread and invert.
 
     :param samples: symbolized samples, or a Recording.
     :param event: only the event with this name. By default the page has a menu of all events.
@@ -25,18 +31,13 @@ def flamegraph_html(
     >>> page = perfev.analysis.flamegraph_html(recording, title="Start-up")
     """
     chosen = chosen_samples(samples, event)
-    functions, function_of_frame = functions_of(chosen)
-    profiles = all_profiles(chosen, function_of_frame, event, weight)
+    functions, function_of_frame = functions_of(chosen, by_python_line=True)
+    profiles = all_profiles(chosen, function_of_frame, event, weight, by_thread=True)
+    return page({"title": printable(title), "note": _note(chosen), **_graphs(functions, profiles)})
 
-    frames = [[function.name, function.dso, "kernel" if function.is_kernel else "user"] for function in functions]
-    frame_of_comm = {comm: number for number, comm in enumerate(thread_names(profiles), start=len(frames))}
-    frames += [[name, "", "root"] for name in (*frame_of_comm, "all")]
-    graphs = [
-        {"event": profile.event, "unit": profile.unit, "boxes": _boxes(profile, frame_of_comm, len(frames) - 1)}
-        for profile in profiles
-    ]
-    note = f"{len(chosen):,} samples, {chosen.unknown_share:.1%} unknown, {chosen.truncated_share:.1%} truncated"
-    content = {"title": printable(title), "note": note, "frames": frames, "graphs": graphs}
+
+def page(content: Mapping[str, object]) -> str:
+    """flame.html with that data, which its script describes."""
     # The data goes into a script element. With no "<" in it, no name can end that element.
     data = json.dumps(content, separators=(",", ":")).replace("<", r"\u003c")
     with open(os.path.join(os.path.dirname(__file__), "flame.html"), encoding="utf-8") as template:
@@ -51,7 +52,7 @@ def write_flamegraph(
     weight: str = "period",
     title: str = "Flame graph",
 ) -> None:
-    """Write a flame graph as one HTML page, with zooming and search.
+    """Write a flame graph as one HTML page, which can zoom, search, hide native frames, split by thread and invert.
 
     :param samples: symbolized samples, or a Recording.
     :param path: a path or a binary file object.
@@ -66,22 +67,32 @@ def write_flamegraph(
         file.write(page.encode())
 
 
-def _boxes(profile: Profile, frame_of_comm: dict[str, int], root: int) -> list[list[int]]:
-    """The boxes of one graph, each after its parent.
+def _note(samples: Symbolized) -> str:
+    note = f"{len(samples):,} samples, {samples.unknown_share:.1%} unknown, {samples.truncated_share:.1%} truncated"
+    lacking = np.count_nonzero(innermost_python_frames(samples) < 0)
+    if 0 < lacking < len(samples):
+        note += f", {lacking / len(samples):.1%} with no Python stack"
+    return note
 
-    The stacks are sorted, so those with the same callers are neighbours. A stack widens the boxes that it shares with
-    the stack before it, and starts new ones from the depth at which it differs.
+
+def _graphs(functions: list[Function], profiles: list[Profile]) -> dict[str, object]:
+    """The stacks, from which the page lays out each of its views.
+
+    Stacks share their callers: a call is a frame and the call that it was made in, and a stack is its last call.
     """
-    boxes: list[list[int]] = []
-    open_boxes: list[list[int]] = []
-    position = 0
-    for stack in profile.stacks:
-        frames = [root, frame_of_comm[stack.comm], *stack.entries]
-        for depth, frame in enumerate(frames):
-            if depth == len(open_boxes) or open_boxes[depth][_FRAME] != frame:
-                open_boxes[depth:] = [[frame, depth, position, 0]]
-                boxes.append(open_boxes[depth])
-            open_boxes[depth][_WIDTH] += stack.weight
-        del open_boxes[len(frames) :]
-        position += stack.weight
-    return boxes
+    frames = [[each.name, each.dso, each.kind, each.file, each.line] for each in functions]
+    waiting = len(frames)
+    frames.append([OFF_CPU, "", "waiting", "", 0])
+    calls: dict[tuple[int, int], int] = {}
+    threads: dict[tuple[str, int], int] = {}
+    graphs = []
+    for profile in profiles:
+        stacks = []
+        for stack in profile.stacks:
+            call = _NO_CALLER
+            for frame in [*stack.entries, waiting] if stack.off_cpu else stack.entries:
+                call = calls.setdefault((frame, call), len(calls))
+            thread = threads.setdefault((stack.comm, stack.tid), len(threads))
+            stacks.append([call, thread, stack.weight])
+        graphs.append({"event": profile.event, "unit": profile.unit, "stacks": stacks})
+    return {"frames": frames, "calls": list(calls), "threads": list(threads), "graphs": graphs}

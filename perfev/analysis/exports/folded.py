@@ -1,9 +1,11 @@
 """Folded stacks: a line of "comm;outer;inner weight" for each."""
 
+import os
 import re
 from collections import Counter
 
-from perfev.analysis.exports.profiles import chosen_samples, functions_of, profiles_of
+from perfev.analysis.exports.profiles import OFF_CPU, Function, chosen_samples, functions_of, profiles_of
+from perfev.analysis.python_frames import PYTHON
 from perfev.analysis.symbolized import Symbolized
 from perfev.errors import EventError, Message, Remedy
 from perfev.perfdata.destination import Destination, writing
@@ -31,21 +33,29 @@ def write_folded(
     >>> perfev.analysis.write_folded(recording, "profile.folded")
     """
     chosen = chosen_samples(samples, event)
-    functions, function_of_frame = functions_of(chosen)
+    functions, function_of_frame = functions_of(chosen, by_python_line=True)
     profiles = profiles_of(chosen, function_of_frame, weight)
     if len(profiles) > 1:
         events = ", ".join(profile.event for profile in profiles)
         raise EventError(Message("folded stacks hold one event; choose with ", Remedy.EVENT, f" from: {events}"))
 
     # Functions of different files can have one name, and their stacks then make one line.
-    names = [_escaped(function.name, _BLANK_BEFORE_NUMBER) for function in functions]
+    names = [_escaped(_label(function), _BLANK_BEFORE_NUMBER) for function in functions]
     lines = Counter[str]()
     for profile in profiles:
         for stack in profile.stacks:
             frames = [_escaped(stack.comm, _BAD_START), *(names[entry] for entry in stack.entries)]
+            if stack.off_cpu:
+                frames.append(OFF_CPU)
             lines[";".join(frames)] += stack.weight
     with writing(path) as file:
         file.writelines(f"{line} {total}\n".encode() for line, total in lines.items())
+
+
+def _label(function: Function) -> str:
+    if function.kind == PYTHON:
+        return f"{function.name} ({os.path.basename(function.file)}:{function.line})"
+    return function.name
 
 
 def _escaped(name: str, misread: re.Pattern[str]) -> str:

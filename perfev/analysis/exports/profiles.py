@@ -9,14 +9,17 @@ from perfev.abi.attr import Attr, is_software
 from perfev.abi.enums import Software
 from perfev.analysis.grouping import counts, distinct, groups, sums
 from perfev.analysis.members import member_names, samples_of_event
+from perfev.analysis.python_frames import PYTHON
 from perfev.analysis.symbolized import UNKNOWN, Symbolized
 from perfev.analysis.symbolizer import symbolize
 from perfev.analysis.totals import weights_of
 from perfev.errors import EventError
 from perfev.records.recording import Recording
-from perfev.tables.arrays import Array, Labels, Ragged
+from perfev.tables.arrays import Array, Ragged
 
 NANOSECONDS = "nanoseconds"
+OFF_CPU = "[off CPU]"
+"""The name of the frame that is put below a stack in which a thread waited."""
 
 
 class Function(NamedTuple):
@@ -25,7 +28,7 @@ class Function(NamedTuple):
     name: str
     dso: str
     path: str
-    is_kernel: bool
+    kind: str
     file: str = ""
     line: int = 0
 
@@ -38,6 +41,9 @@ class Stack(NamedTuple):
     """Outermost first. They are the numbers of functions, or of whatever else the format wants."""
     samples: int
     weight: int
+    off_cpu: bool
+    tid: int
+    """The thread, if stacks were asked for by thread, and otherwise 0."""
 
 
 class Profile(NamedTuple):
@@ -56,17 +62,19 @@ def chosen_samples(data: Symbolized | Recording, event: str | None) -> Symbolize
     return samples_of_event(samples, event)
 
 
-def all_profiles(samples: Symbolized, entry_of_frame: Array, event: str | None, weight: str) -> list[Profile]:
+def all_profiles(
+    samples: Symbolized, entry_of_frame: Array, event: str | None, weight: str, *, by_thread: bool = False
+) -> list[Profile]:
     """For a format that holds several events. If none was chosen, the members of sampled groups come last."""
-    profiles = profiles_of(samples, entry_of_frame, weight)
+    profiles = profiles_of(samples, entry_of_frame, weight, by_thread=by_thread)
     # A member has nothing of its own but its counts. Any other weight would only repeat that of its leader.
     if event is None and weight == "period":
         for name in member_names(samples):
-            profiles += profiles_of(samples_of_event(samples, name), entry_of_frame, weight)
+            profiles += profiles_of(samples_of_event(samples, name), entry_of_frame, weight, by_thread=by_thread)
     return profiles
 
 
-def profiles_of(samples: Symbolized, entry_of_frame: Array, weight: str) -> list[Profile]:
+def profiles_of(samples: Symbolized, entry_of_frame: Array, weight: str, *, by_thread: bool = False) -> list[Profile]:
     """A profile for each event that has samples. ``entry_of_frame`` says what stands for each frame in a stack."""
     weights, has_weight = weights_of(samples, weight)
     if weight != "period" and np.any((weights < 0) | (weights % 1 != 0)):
@@ -75,20 +83,24 @@ def profiles_of(samples: Symbolized, entry_of_frame: Array, weight: str) -> list
     stacks = Ragged(frames.offsets, entry_of_frame[frames.values])
     stack_numbers = _row_numbers(stacks)
     comm = samples["comm"]
+    off_cpu = samples["off_cpu"].astype(bool) if "off_cpu" in samples else np.zeros(len(samples), bool)
+    tids = samples["tid"] if by_thread and "tid" in samples else np.zeros(len(samples), np.int32)
     events = samples.event_names
 
     profiles = []
     for code, rows in groups(events.codes):
-        examples, codes = distinct(comm.codes[rows], stack_numbers[rows])
+        examples, codes = distinct(comm.codes[rows], stack_numbers[rows], off_cpu[rows], tids[rows])
         found = map(
             Stack,
             [printable(name) for name in comm[rows[examples]]],
             [stack[::-1].tolist() for stack in stacks[rows[examples]]],
             counts(codes, len(examples)).tolist(),
             sums(codes, weights[rows].astype(np.uint64), len(examples)).tolist(),
+            off_cpu[rows[examples]].tolist(),
+            tids[rows[examples]].tolist(),
         )
         attr = samples.events[samples["event"][rows[0]]].attr
-        unit = _unit(attr, weight) if has_weight[rows[0]] else "samples"
+        unit = _unit(samples, attr, weight) if has_weight[rows[0]] else "samples"
         profiles.append(Profile(printable(events.names[code]), unit, sorted(found)))
     return profiles
 
@@ -98,8 +110,8 @@ def is_clock(attr: Attr) -> bool:
     return is_software(attr, Software.CPU_CLOCK) or is_software(attr, Software.TASK_CLOCK)
 
 
-def _unit(attr: Attr, weight: str) -> str:
-    is_time = is_clock(attr) if weight == "period" else weight.endswith("_ns")
+def _unit(samples: Symbolized, attr: Attr, weight: str) -> str:
+    is_time = (is_clock(attr) or "off_cpu" in samples) if weight == "period" else weight.endswith("_ns")
     return NANOSECONDS if is_time else "count"
 
 
@@ -108,24 +120,30 @@ def used_frames(samples: Symbolized) -> Array:
     return np.flatnonzero(np.bincount(samples.stacks.values, minlength=1))
 
 
-def functions_of(samples: Symbolized, *, by_file: bool = False, by_line: bool = False) -> tuple[list[Function], Array]:
+def functions_of(
+    samples: Symbolized, *, by_file: bool = False, by_line: bool = False, by_python_line: bool = False
+) -> tuple[list[Function], Array]:
     """The functions that are in some stack, sorted, and for each row of ``samples.frames`` its function's number.
 
     With ``by_file``, the code of a function in each source file is a function of its own, and so for ``by_line``.
+    ``by_python_line`` does that for Python alone. A Python function always has its file, since names such as
+    "<module>" recur.
     """
     used = used_frames(samples)
     frames = samples.frames[used]
-    files = frames["file"] if by_file else Labels(np.zeros(len(used), np.int32), [UNKNOWN])
-    lines = frames["line"] if by_line else np.zeros(len(used), np.int32)
-    examples, codes = distinct(frames["path"].codes, frames["symbol"].codes, frames["kernel"], files.codes, lines)
-    columns = [frames[name][examples].tolist() for name in ("symbol", "dso", "path", "kernel")]
+    is_python = frames["kind"] == PYTHON
+    keeps_file = is_python | by_file
+    files = np.where(keeps_file, frames["file"].codes, -1)
+    lines = np.where((is_python & by_python_line) | by_line, frames["line"], 0)
+    examples, codes = distinct(frames["path"].codes, frames["symbol"].codes, frames["kind"].codes, files, lines)
+    columns = [frames[name][examples].tolist() for name in ("symbol", "dso", "path", "kind", "file")]
     found = []
-    for symbol, dso, path, is_kernel, file, line in zip(
-        *columns, files[examples], lines[examples].tolist(), strict=True
+    for symbol, dso, path, kind, file, has_file, line in zip(
+        *columns, keeps_file[examples].tolist(), lines[examples].tolist(), strict=True
     ):
         name = f"{UNKNOWN} in {dso}" if symbol == UNKNOWN and dso != UNKNOWN else symbol
-        source = "" if file == UNKNOWN else printable(file)
-        found.append(Function(printable(name), printable(dso), printable(path), is_kernel, source, line))
+        source = printable(file) if has_file and file != UNKNOWN else ""
+        found.append(Function(printable(name), printable(dso), printable(path), kind, source, line))
 
     functions = sorted(set(found))
     numbers = {function: number for number, function in enumerate(functions)}
