@@ -61,6 +61,8 @@ class Event(Frozen):
     unit: str
     max_precise: bool
     """perf's ``:P``: open with the highest ``precise_ip`` that works."""
+    has_default_period: bool
+    """Its ``sample_period`` is only what a vendor's table suggests. A Sampler's own rate overrides it."""
     filter: str | None
     """A tracepoint or address filter, in the kernel's syntax."""
     tracepoint: str | None
@@ -82,9 +84,11 @@ class Event(Frozen):
         tracepoint: str | None = None,
         probe: str | None = None,
         watched: object = None,
+        has_default_period: bool = False,
     ) -> None:
         self._set(name=name, encodings=encodings, scale=scale, unit=unit, max_precise=max_precise)
         self._set(filter=filter, tracepoint=tracepoint, probe=probe, watched=watched)
+        self._set(has_default_period=has_default_period)
 
     def _compared(self) -> tuple[object, ...]:
         """The watched object can be an array, which neither hashes nor compares as one value."""
@@ -105,14 +109,17 @@ class Event(Frozen):
         :param change: a function from an attr to the new one.
         """
         encodings = tuple(encoding._with(attr=change(encoding.attr)) for encoding in self.encodings)
-        return self._with(encodings=encodings)
+        rates = [(each.attr.sample_period, each.attr.freq) for each in encodings]
+        keeps_rate = rates == [(attr.sample_period, attr.freq) for attr in self.attrs]
+        return self._with(encodings=encodings, has_default_period=self.has_default_period and keeps_rate)
 
     def replace(self, **fields: int) -> Self:
         """A copy with some fields changed, for every PMU.
 
         :param fields: the fields of :class:`Attr` and their new values.
         """
-        return self.map_attrs(lambda attr: attr.replace(**fields))
+        changed = self.map_attrs(lambda attr: attr.replace(**fields))
+        return changed._with(has_default_period=False) if "sample_period" in fields else changed
 
     def named(self, name: str) -> Self:
         """A copy under another name."""

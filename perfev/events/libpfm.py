@@ -1,6 +1,7 @@
 """Vendor event names, through libpfm4 where it is installed."""
 
 import ctypes
+import os
 import threading
 from collections.abc import Iterator
 from functools import cache
@@ -8,8 +9,8 @@ from functools import cache
 from perfev._util.text import decode, encode
 from perfev.abi.attr import SIZES, Attr
 from perfev.errors import EventError
-
-NOT_INSTALLED = "Vendor names need libpfm4, which is not installed (on Debian: apt install libpfm4)."
+from perfev.events.vendor.cpus import cpu_ids
+from perfev.host import Host
 
 _OS_PERF_EVENT = 1
 _USER_KERNEL_AND_HYPERVISOR = 0x1 | 0x8 | 0x10
@@ -64,6 +65,16 @@ def _library() -> ctypes.CDLL | None:
 
 def is_installed() -> bool:
     return _library() is not None
+
+
+def speaks_for(host: Host) -> bool:
+    """Whether its encodings are those of the host's CPU. It knows only the CPU that it runs on, or is told to be."""
+    if host._is_this_machine:
+        return True
+    ids = cpu_ids(host)
+    if os.environ.get("LIBPFM_FORCE_PMU"):
+        return not ids
+    return bool(ids) and ids == cpu_ids(Host())
 
 
 def lookup(name: str) -> Attr | None:

@@ -56,4 +56,5 @@ def apply_modifiers(event: Event, letters: str) -> Event:
     def modified(attr: Attr) -> Attr:
         return attr.replace(**fields, sample_type=attr.sample_type | (SampleType.READ if "S" in letters else 0))
 
-    return event.map_attrs(modified)._with(max_precise="P" in letters)
+    max_precise = "P" in letters or (event.max_precise and "p" not in letters)
+    return event.map_attrs(modified)._with(max_precise=max_precise)

@@ -10,7 +10,7 @@ from perfev.abi.event import Event, EventLike, Group
 from perfev.errors import Error, EventError, Message, Remedy
 from perfev.events import generic, syntax, terms
 from perfev.events.modifiers import apply_modifiers, for_group_member
-from perfev.events.sources import SOURCES
+from perfev.events.sources import SOURCES, vendor
 from perfev.events.sources.source import Found
 from perfev.events.syntax import EventText, GroupText, has_wildcard, key
 from perfev.host import Host
@@ -129,21 +129,15 @@ def _find(text: EventText, host: Host) -> Found:
 
 
 def _unknown(text: EventText, host: Host) -> EventError:
-    from perfev.events import libpfm
-
     name = text.parts[0]
     known = [names[0] for event_type in _GENERIC_TYPES for names in generic.names_by_type(event_type).values()]
     known += [alias for pmu in host.pmus.values() for alias in pmu.alias_names]
+    known += vendor.names(host)
+    advice = f" {vendor.why_unknown(host)}" if "." in name or "_" in name else ""
     if text.terms is not None:
         families = sorted({pmu.family for pmu in host.pmus.values()})
         hint = did_you_mean(name, [*families, *known])
         listed = ", ".join(families[:_MOST_PMUS_NAMED])
-        return EventError(f"unknown PMU or event {name!r}.{hint} This machine's PMUs are: {listed}.")
-    hint = did_you_mean(name, [*known, *libpfm.event_names()])
-    if not hint:
-        hint = Message(" ", Remedy.LIST_EVENTS, " shows what there is.")
-    if not libpfm.is_installed() and ("." in name or "_" in name):
-        hint = Message(hint, f" {libpfm.NOT_INSTALLED}")
-    elif "." in name:
-        hint = Message(hint, " libpfm4 does not know it for this CPU.")
-    return EventError(Message(f"unknown event {name!r}.", hint))
+        return EventError(f"unknown PMU or event {name!r}.{hint} This machine's PMUs are: {listed}.{advice}")
+    hint = did_you_mean(name, known) or Message(" ", Remedy.LIST_EVENTS, " shows what there is.")
+    return EventError(Message(f"unknown event {name!r}.", hint, advice))

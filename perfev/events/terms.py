@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from perfev._util.text import did_you_mean
 from perfev.abi.attr import Attr, is_clock
@@ -14,6 +14,9 @@ from perfev.events.branches import branch_sample_type
 from perfev.events.syntax import Terms, key, number, split_terms
 from perfev.host import Host, Pmu
 from perfev.host.pmu import Term
+
+if TYPE_CHECKING:
+    from perfev.events.vendor.index import VendorEvent
 
 RAW_CODE = re.compile(r"r(?:0x)?([0-9a-f]{1,16})", re.IGNORECASE)
 _WHOLE_FIELDS = {name: Term(name, tuple(range(64))) for name in ("config", "config1", "config2", "config3", "config4")}
@@ -48,6 +51,8 @@ class Encoded(NamedTuple):
     encoding: Encoding
     scale: float = 1.0
     unit: str = ""
+    has_default_period: bool = False
+    must_be_precise: bool = False
 
 
 def find_pmus(name: str, host: Host) -> list[Pmu]:
@@ -136,11 +141,11 @@ def named(wanted: str, names: tuple[str, ...]) -> str | None:
 
 
 def encode_terms(pmu: Pmu, terms: Terms, host: Host) -> Encoded:
-    """The event that ``pmu/terms/`` names. A bare term is a flag, a named event, a raw code or a generic name."""
+    """The event that ``pmu/terms/`` names. A bare term is a flag, a raw code, or any name of an event."""
     values: dict[str, str] = {}
     own: set[str] = set()  # the terms that the user gave, and not a named event
     common: Terms = []
-    base, scale, unit, chosen = None, 1.0, "", None
+    base, scale, unit, chosen, vendors = None, 1.0, "", None, None
 
     def add(name: str, value: str | None, *, override: bool) -> None:
         """The user's terms override those of a named event, whichever comes first."""
@@ -151,6 +156,8 @@ def encode_terms(pmu: Pmu, terms: Terms, host: Host) -> Encoded:
                 own.add(term)
         elif not term and key(name) in COMMON_TERMS:
             common.insert(len(common) if override else 0, (name, value))
+        elif not term and not override:
+            raise NoSuchTerm(f"{chosen} needs the term {name!r}, which the PMU {pmu.name} does not offer here")
         elif not term:
             known = (*pmu.term_names, *pmu.alias_names, *_WHOLE_FIELDS, *COMMON_TERMS)
             hint = did_you_mean(name, known) or f" Its terms are: {', '.join((*pmu.term_names, 'config'))}."
@@ -172,15 +179,44 @@ def encode_terms(pmu: Pmu, terms: Terms, host: Host) -> Encoded:
                 add(*alias_term, override=False)
         elif raw := RAW_CODE.fullmatch(name):
             add("config", f"0x{raw[1]}", override=False)
-        elif pmu.is_core and (found := generic.lookup(name)) and found.type != EventType.SOFTWARE:
+        elif pmu.is_core and (found := generic_event(name, host)) and found.type != EventType.SOFTWARE:
             base = for_core_pmu(found, pmu, host)
+        elif vendors := _vendor_event(name, pmu, host):
+            scale, unit = vendors.scale, vendors.unit
+            for vendors_term in split_terms(vendors.terms):
+                add(*vendors_term, override=False)
         else:
             add(name, value, override=True)
 
     attr = _with_values(base or Attr(type=type_of(pmu)), pmu, values, own)
     if base and attr.config != base.config:
         raise EventError(f"{chosen!r} is a generic event, which the terms of {pmu.name} cannot change; give its code")
-    return Encoded(on_pmu(with_common_terms(attr, common), pmu), scale, unit)
+    has_default_period = False
+    if vendors and vendors.period and not any(key(name) in ("period", "freq") for name, _ in common):
+        attr, has_default_period = attr.replace(sample_period=vendors.period), True
+    encoding = on_pmu(with_common_terms(attr, common), pmu)
+    return Encoded(encoding, scale, unit, has_default_period, bool(vendors and vendors.must_be_precise))
+
+
+def generic_event(name: str, host: Host) -> Attr | None:
+    """The generic event of that name, unless it is just how the CPU spells one of its own, as Arm does cpu_cycles."""
+    attr = generic.lookup(name)
+    if attr is None or attr.type == EventType.SOFTWARE or "_" not in name:
+        return attr
+    for pmu in host.core_pmus:
+        # This is not worth a search for tables, only a look in those that are named.
+        if name.lower() in pmu.alias_names or (host.tables and _vendor_event(name, pmu, host)):
+            return None
+    return attr
+
+
+def _vendor_event(name: str, pmu: Pmu, host: Host) -> "VendorEvent | None":
+    from perfev.events.vendor import catalog_of  # most programs never need it
+
+    event = catalog_of(host).on_pmu(name, pmu.name)
+    if event and event.problem:
+        raise EventError(f"cannot encode {name} from the vendor's table: {event.problem}")
+    return event
 
 
 def _with_values(attr: Attr, pmu: Pmu, values: dict[str, str], own: set[str]) -> Attr:

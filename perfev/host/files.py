@@ -23,10 +23,10 @@ def _raise_if_out_of_descriptors(error: OSError) -> None:
         raise out_of_descriptors(f"read {error.filename}") from None
 
 
-def read_bytes(path: str) -> bytes | None:
+def read_bytes(path: str, most: int = -1) -> bytes | None:
     try:
         with open(path, "rb", buffering=0) as file:
-            return file.read()
+            return file.read(most)
     except OSError as error:
         _raise_if_out_of_descriptors(error)
         return None

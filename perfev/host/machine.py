@@ -35,6 +35,8 @@ class Host:
     What the folder lacks is None. Settings are read afresh each time, and PMUs and topology only once.
 
     :param root: the folder that holds ``sys`` and ``proc``. A copy of another machine's resolves events for it.
+    :param tables: the vendors' event and metric tables: a kernel's source tree, an archive of one, or its folder
+        ``tools/perf/pmu-events/arch``. By default ``PERFEV_TABLES``, or else whatever is installed.
 
     Example::
 
@@ -42,8 +44,10 @@ class Host:
         print(host.paranoid, list(host.pmus))
     """
 
-    def __init__(self, root: Path = "/") -> None:
+    def __init__(self, root: Path = "/", tables: Path | None = None) -> None:
         self.root = os.path.abspath(root)
+        named = os.fsdecode(tables or os.environ.get("PERFEV_TABLES", "").strip())
+        self.tables = os.path.abspath(os.path.expanduser(named)) if named else None
 
     def path(self, relative: str) -> str:
         """The whole path of a file under the root.

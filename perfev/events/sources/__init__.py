@@ -10,5 +10,6 @@ SOURCES = (
     Source(pmus.find_by_alias, pmus.entries),
     Source(raw_codes.find),
     Source(tracepoints.find, tracepoints.entries),
-    Source(vendor.find),
+    Source(vendor.find_in_tables, vendor.entries),
+    Source(vendor.find_in_libpfm),
 )

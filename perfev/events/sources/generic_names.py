@@ -10,7 +10,7 @@ from perfev.host import Host
 
 
 def find(text: EventText, host: Host) -> Found | None:
-    attr = generic.lookup(text.parts[0])
+    attr = terms.generic_event(text.parts[0], host)
     if attr is None:
         return None
     event = terms.event_of(terms.with_common_terms(attr, text.terms or []), text.parts[0], host)

@@ -17,7 +17,7 @@ def find_by_terms(text: EventText, host: Host) -> Found | None:
     pmus = terms.find_pmus(text.parts[0], host)
     if not pmus:
         return None
-    return Found([_on_each(pmus, text.terms, host)], text.modifiers, [])
+    return Found([on_each(pmus, text.terms, host)], text.modifiers, [])
 
 
 def find_by_alias(text: EventText, host: Host) -> Found | None:
@@ -25,10 +25,10 @@ def find_by_alias(text: EventText, host: Host) -> Found | None:
     pmus = [pmu for pmu in host.pmus.values() if terms.named(name, pmu.alias_names)]
     if not pmus:
         return None
-    return Found([_on_each(pmus, [(name, None), *(text.terms or [])], host)], text.modifiers_after_name, [])
+    return Found([on_each(pmus, [(name, None), *(text.terms or [])], host)], text.modifiers_after_name, [])
 
 
-def _on_each(pmus: list[Pmu], given: Terms, host: Host) -> Event:
+def on_each(pmus: list[Pmu], given: Terms, host: Host) -> Event:
     """One event, with an encoding for each of those PMUs that knows the terms."""
     encoded: list[terms.Encoded] = []
     failures: list[terms.NoSuchTerm] = []
@@ -44,7 +44,14 @@ def _on_each(pmus: list[Pmu], given: Terms, host: Host) -> Event:
     if len(families) > 1 or len({(each.scale, each.unit) for each in encoded}) > 1:
         choices = ", ".join(families if len(families) > 1 else names)
         raise EventError(f"that event means different things on {choices}; choose one, as in {names[0]}/.../")
-    return Event("", tuple(each.encoding for each in encoded), scale=encoded[0].scale, unit=encoded[0].unit)
+    return Event(
+        "",
+        tuple(each.encoding for each in encoded),
+        scale=encoded[0].scale,
+        unit=encoded[0].unit,
+        max_precise=any(each.must_be_precise for each in encoded),
+        has_default_period=any(each.has_default_period for each in encoded),
+    )
 
 
 def entries(host: Host) -> Iterator[Entry]:

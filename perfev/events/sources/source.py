@@ -25,6 +25,8 @@ class Entry(NamedTuple):
     aliases: tuple[str, ...] = ()
     encoding: str = ""
     unit: str = ""
+    description: str = ""
+    details: str = ""
 
 
 class Source(NamedTuple):
