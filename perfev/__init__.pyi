@@ -31,6 +31,7 @@ from perfev.abi.registers import register_mask as register_mask
 from perfev.abi.registers import register_names as register_names
 from perfev.analysis import pages as pages
 from perfev.analysis import symbolize as symbolize
+from perfev.analysis.joining.concat import concat as concat
 from perfev.diagnostics.doctor import doctor as doctor
 from perfev.errors import AccessError as AccessError
 from perfev.errors import CommandNotFoundError as CommandNotFoundError

@@ -207,7 +207,8 @@ class Recording(Tabular):
 
         A part is any bytes that should stay with the recording, such as the names of JIT code. ``save`` stores all
         of them, and ``load``, ``select`` and each batch of ``stream`` have all of them in ``_parts``. A part must not
-        refer to a sample by its row or offset, since ``select`` and ``perf inject`` change those.
+        refer to a sample by its row or offset, since ``select`` and ``perf inject`` change those. It is a series of
+        entries with no header, since ``concat`` puts the parts that have one tag end to end.
         """
         changed = copy.copy(self)
         changed._parts = {**self._parts, **parts}

@@ -61,9 +61,11 @@ def test_fleet(recording, samples, tmp_path):
         perfev.save(recording, tmp_path / machine / "perf.data")
     (tmp_path / "damaged.data").write_bytes(b"PERFILE2")
     argv = [sys.executable, ROOT / "examples/fleet.py", tmp_path, "--output", tmp_path / "totals.csv"]
+    argv += ["--flame", tmp_path / "fleet.html"]
     done = subprocess.run(argv, capture_output=True, text=True, cwd=tmp_path)
     assert (done.returncode, done.stdout.partition("\n")[0]) == (1, "3 of 4 recordings"), done.stderr
     assert f"left out {tmp_path}/damaged.data" in done.stderr
+    assert f'"note":"{3 * len(samples):,} samples' in (tmp_path / "fleet.html").read_text()
     with open(tmp_path / "totals.csv") as file:
         totals = {(row["dso"], row["symbol"]): int(row["period"]) for row in csv.DictReader(file)}
     assert totals == {(row["dso"], row["symbol"]): 3 * row["period"] for row in perfev.analysis.top(samples)}

@@ -84,7 +84,7 @@ def _graphs(functions: list[Function], profiles: list[Profile]) -> dict[str, obj
     waiting = len(frames)
     frames.append([OFF_CPU, "", "waiting", "", 0])
     calls: dict[tuple[int, int], int] = {}
-    threads: dict[tuple[str, int], int] = {}
+    threads: dict[tuple[str, str], int] = {}
     graphs = []
     for profile in profiles:
         stacks = []
@@ -92,7 +92,7 @@ def _graphs(functions: list[Function], profiles: list[Profile]) -> dict[str, obj
             call = _NO_CALLER
             for frame in [*stack.entries, waiting] if stack.off_cpu else stack.entries:
                 call = calls.setdefault((frame, call), len(calls))
-            thread = threads.setdefault((stack.comm, stack.tid), len(threads))
+            thread = threads.setdefault((stack.comm, stack.thread), len(threads))
             stacks.append([call, thread, stack.weight])
         graphs.append({"event": profile.event, "unit": profile.unit, "stacks": stacks})
     return {"frames": frames, "calls": list(calls), "threads": list(threads), "graphs": graphs}

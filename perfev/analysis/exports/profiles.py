@@ -15,7 +15,7 @@ from perfev.analysis.symbolizer import symbolize
 from perfev.analysis.totals import weights_of
 from perfev.errors import EventError
 from perfev.records.recording import Recording
-from perfev.tables.arrays import Array, Ragged
+from perfev.tables.arrays import Array, Labels, Ragged
 
 NANOSECONDS = "nanoseconds"
 OFF_CPU = "[off CPU]"
@@ -42,8 +42,8 @@ class Stack(NamedTuple):
     samples: int
     weight: int
     off_cpu: bool
-    tid: int
-    """The thread, if stacks were asked for by thread, and otherwise 0."""
+    thread: str
+    """Its tid, and its host if there are several. It is empty unless stacks were asked for by thread."""
 
 
 class Profile(NamedTuple):
@@ -84,12 +84,12 @@ def profiles_of(samples: Symbolized, entry_of_frame: Array, weight: str, *, by_t
     stack_numbers = _row_numbers(stacks)
     comm = samples["comm"]
     off_cpu = samples["off_cpu"].astype(bool) if "off_cpu" in samples else np.zeros(len(samples), bool)
-    tids = samples["tid"] if by_thread and "tid" in samples else np.zeros(len(samples), np.int32)
+    threads = _threads(samples) if by_thread and "tid" in samples else Labels(np.zeros(len(samples), np.int32), [""])
     events = samples.event_names
 
     profiles = []
     for code, rows in groups(events.codes):
-        examples, codes = distinct(comm.codes[rows], stack_numbers[rows], off_cpu[rows], tids[rows])
+        examples, codes = distinct(comm.codes[rows], stack_numbers[rows], off_cpu[rows], threads.codes[rows])
         found = map(
             Stack,
             [printable(name) for name in comm[rows[examples]]],
@@ -97,12 +97,21 @@ def profiles_of(samples: Symbolized, entry_of_frame: Array, weight: str, *, by_t
             counts(codes, len(examples)).tolist(),
             sums(codes, weights[rows].astype(np.uint64), len(examples)).tolist(),
             off_cpu[rows[examples]].tolist(),
-            tids[rows[examples]].tolist(),
+            threads[rows[examples]].tolist(),
         )
         attr = samples.events[samples["event"][rows[0]]].attr
         unit = _unit(samples, attr, weight) if has_weight[rows[0]] else "samples"
         profiles.append(Profile(printable(events.names[code]), unit, sorted(found)))
     return profiles
+
+
+def _threads(samples: Symbolized) -> Labels:
+    tids = samples["tid"]
+    if not ("host" in samples and isinstance(hosts := samples["host"], Labels)):
+        examples, codes = distinct(tids)
+        return Labels(codes, map(str, tids[examples].tolist()))
+    examples, codes = distinct(tids, hosts.codes)
+    return Labels(codes, [f"{tids[row]} on {printable(hosts[row])}" for row in examples])
 
 
 def is_clock(attr: Attr) -> bool:

@@ -60,6 +60,7 @@ class Sideband(NamedTuple):
 
     ranks: Array
     """How many samples come before the change."""
+    places: Array
     types: Array
     pids: Array
     tids: Array
@@ -110,6 +111,7 @@ def sideband_of(recording: Recording) -> Sideband:
     inherits = is_fork & (misc & MISC_BIT_13 == 0)
     return Sideband(
         ranks=recording._index.other_ranks[rows],
+        places=places,
         types=types,
         pids=pids,
         tids=tids,

@@ -1,0 +1,1 @@
+"""``concat``: one recording or table from many."""
