@@ -1,6 +1,8 @@
-"""How many samples a recording has, and what it has lost."""
+"""How many samples a recording has, what it has lost, and which may have the wrong pid."""
 
 from typing import TYPE_CHECKING
+
+from perfev.frontends.pid_quality import PidQuality
 
 if TYPE_CHECKING:
     from perfev.records.recording import Recording
@@ -15,6 +17,7 @@ class Tally:
         self._lost_sideband = 0
         self._dropped_by_hardware = 0
         self._throttled = 0
+        self._pids = PidQuality()
         self._last_batch: Recording | None = None
 
     def add(self, batch: "Recording") -> None:
@@ -23,10 +26,11 @@ class Tally:
         self._lost_sideband += batch.lost_sideband
         self._dropped_by_hardware += batch.lost_samples
         self._throttled += batch.throttled
+        self._pids.add(batch)
         self._last_batch = batch
 
     def notes(self) -> list[str]:
-        """A line for each way in which the samples are not all that happened."""
+        """A line for each way in which the samples are not all that happened, or not as it happened."""
         batch = self._last_batch
         if batch is None:
             return []
@@ -44,4 +48,4 @@ class Tally:
             notes.append("the file is cut short")
         if user_only := dict.fromkeys(event.name for event in batch.events if event.user_only and not event.is_dummy):
             notes.append(f"user only, with no samples from the kernel: {', '.join(user_only)}")
-        return notes
+        return notes + self._pids.notes()

@@ -57,6 +57,25 @@ def reattribute(recording: Recording) -> Recording:
     return recording.with_columns(valid=valid, pid=pid, tid=tid, reattributed=is_sure)
 
 
+def compared_with_switches(
+    recording: Recording, is_buffered: Array, with_conversion: Recording
+) -> tuple[Array, Array] | None:
+    """Which buffered samples the switch records confirm, and which they contradict. None if they cannot tell.
+
+    ``with_conversion`` is the recording itself, or the earlier batch that had the TIME_CONV record.
+    """
+    try:
+        _check_is_possible(recording)
+        found = _look_up(recording)
+    except EventError:
+        return None
+    is_sure = found.is_sure & is_buffered
+    is_same = found.tasks[:, _TID] == recording.samples["tid"]
+    if not _has_hardware_times(with_conversion, bool((is_sure & ~is_same).any())):
+        return None
+    return is_sure & is_same, is_sure & ~is_same
+
+
 class _Found(NamedTuple):
     tasks: Array
     """For each sample, the pid and tid that were on its CPU at its time."""

@@ -15,9 +15,10 @@ from perfev.live.plan.sampling import DEFAULT_PRECISE_PERIOD
 from perfev.pebs.machine import Answer, Machine
 from perfev.pebs.rules import findings
 from perfev.pebs.trial import Outcome, outcome_of
-from perfev.pebs.verdict import Blocker, Verdict
+from perfev.pebs.verdict import Blocker, Verdict, split_by_certainty
 from perfev.targets import THIS_PROCESS, Cpus, Targets, is_cpu_wide
 
+NOT_PRECISE = Blocker("precise_ip", "none of these is a precise event of the CPU's own PMU, as cycles:pp is")
 _REATTRIBUTE = "record with track=['switch'] and use pebs.reattribute()"
 
 
@@ -64,8 +65,7 @@ def check(
     if not has_pebs.value:
         is_certain[Blocker("pmu", has_pebs.reason)] = has_pebs.value is False
     if not precise:
-        reason = "none of these is a precise event of the CPU's own PMU, as cycles:pp is"
-        is_certain[Blocker("precise_ip", reason)] = True
+        is_certain[NOT_PRECISE] = True
     for member in precise:
         pmu = host.pmus.get(member.encoding.pmu or "")
         for finding in findings(member.attr, pmu, machine, options.period or DEFAULT_PRECISE_PERIOD):
@@ -74,9 +74,8 @@ def check(
     if not any(blocker.field in ("pmu", "precise_ip") and is_certain[blocker] for blocker in is_certain):
         is_certain |= dict.fromkeys(_refusals(outcomes), True)
 
-    blockers = tuple(blocker for blocker in is_certain if is_certain[blocker])
-    doubts = tuple(blocker for blocker in is_certain if not is_certain[blocker])
-    attribution = _attribution(machine, target, blockers, doubts)
+    blockers, doubts = split_by_certainty(is_certain)
+    attribution = attribution_of(machine, is_cpu_wide(target), blockers, doubts)
     attrs = tuple(member.attr for member in members)
     return Verdict(blockers, doubts, *attribution, attrs, tuple(_notes(members, precise, blockers)))
 
@@ -122,15 +121,17 @@ def _notes(members: list[Member], precise: list[Member], blockers: tuple[Blocker
         yield f"a CPU has one buffer for all precise events, so this also costs it for {', '.join(spoiled)}"
 
 
-def _attribution(
-    machine: Machine, target: Targets, blockers: tuple[Blocker, ...], doubts: tuple[Blocker, ...]
+def attribution_of(
+    machine: Machine, is_on_cpus: bool | None, blockers: tuple[Blocker, ...], doubts: tuple[Blocker, ...]
 ) -> Answer:
-    """Whether each sample gets the pid and tid of the task that caused it."""
+    """Whether each sample gets the pid and tid of the task that caused it. A recording may not say ``is_on_cpus``."""
     if blockers:
         return Answer(True, "no sample waits in a buffer")
-    if not is_cpu_wide(target):
+    if is_on_cpus is False:
         return Answer(True, "the buffer of a task's events is emptied when the task is switched out")
     answer = machine.flushes_cpu_wide_events()
     if answer.value:
         return answer
+    if is_on_cpus is None:
+        return Answer(None, f"nothing shows whether these events were CPU-wide, and {answer.reason}")
     return Answer(None if doubts else answer.value, f"{answer.reason}; {_REATTRIBUTE}")

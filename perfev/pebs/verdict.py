@@ -35,6 +35,13 @@ class Blocker:
         return f"<Blocker {self}>"
 
 
+def split_by_certainty(is_certain: dict[Blocker, bool]) -> tuple[tuple[Blocker, ...], tuple[Blocker, ...]]:
+    """The blockers and the doubts of a Verdict."""
+    blockers = tuple(blocker for blocker in is_certain if is_certain[blocker])
+    doubts = tuple(blocker for blocker in is_certain if not is_certain[blocker])
+    return blockers, doubts
+
+
 @dataclass(frozen=True, repr=False)
 class Verdict(Tabular):
     """What :func:`check` gives. It is a prediction, since the kernel does not report whether it uses large PEBS.

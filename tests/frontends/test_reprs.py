@@ -22,7 +22,7 @@ HOSTILE = "<script>alert(1)</script>\x1b[2J\n$x$ \N{RIGHT-TO-LEFT OVERRIDE}\udcf
 MAX_LINES, MAX_CHARACTERS = 70, 7000
 TABLES = {
     *("Counts", "Samples", "Recording", "Metadata", "Columns", "EventList"),
-    *("Verdict", "Symbolized", "Pages", "Diagnosis", "Stat", "Hotspots"),
+    *("Verdict", "Inspection", "Symbolized", "Pages", "Diagnosis", "Stat", "Hotspots"),
 }
 MODULES = perfev, perfev.analysis, perfev.mem, perfev.pebs, perfev.lbr, perfev.records
 # An AUX area takes a PMU that few machines have; it shares its repr with Ring.
@@ -82,6 +82,7 @@ def objects(tmp_path_factory):
             *(verdict, verdict.blockers[0], found, found["PEBS"], stat, stat[HOSTILE], hotspots),
             *(made_up(kind) for kind in records if dataclasses.is_dataclass(kind)),
             perfev.records.Branch(*[1] * len(perfev.records.Branch._fields)),
+            perfev.pebs.inspect(recording),
             perfev.records.SampleId(),
             perfev.records.Registers(),
         ]

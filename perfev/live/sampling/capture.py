@@ -235,12 +235,21 @@ class Capture(Engine):
         record = trace_info.time_conversion_record(conversion)
         if not self.preamble:
             self._is_tsc_trusted = bool(conversion.cap_user_time_zero)
-            self.preamble = record + self._trace_info(conversion)
+            self.preamble = record + self._trace_info(conversion) + self._target_record()
             self._sink.append(self.preamble)
         elif self._is_tsc_trusted and not conversion.cap_user_time_zero:
             self._is_tsc_trusted = False
             self.preamble += record
             self._sink.append(record)
+
+    def _target_record(self) -> bytes:
+        """Whether buffered samples have the right pid depends on the target, which no attr shows."""
+        if not any(traits.may_be_buffered(attr) for attr in self.attrs):
+            return b""
+        if is_cpu_wide(self.attachment.target):
+            return trace_info.thread_map_record([-1])
+        sites = [each.site for each in self.attachment.opened]
+        return trace_info.thread_map_record(sorted({site.thread for site in sites if site.thread}))
 
     def _trace_info(self, conversion: Any) -> bytes:
         """perf decodes one kind of trace in a file, so this describes the first."""

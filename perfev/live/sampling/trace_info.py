@@ -1,4 +1,4 @@
-"""The records with which perf decodes AUX data: AUXTRACE_INFO for the PMU, and TIME_CONV for its timestamps."""
+"""perf's records for reading what hardware buffers: AUXTRACE_INFO for the PMU, TIME_CONV and THREAD_MAP."""
 
 import struct
 import sys
@@ -14,11 +14,18 @@ from perfev.records.sideband import frame
 _INTEL_PT, _INTEL_BTS, _ARM_SPE = 1, 2, 4
 # How a recording of Intel PT says which task ran: not at all, or by the switch records of tasks or of whole CPUs.
 _NO_SWITCHES, _TASK_SWITCHES, _CPU_WIDE_SWITCHES = 0, 2, 3
+_MOST_LISTED_THREADS = 2048  # a record has at most 64 KiB
 
 
 def time_conversion_record(conversion: Any) -> bytes:
     """From a ring's ``pe_time_conversion``. It is all zeros where the kernel does not trust the timestamp counter."""
     return frame(RecordType.TIME_CONV, bytes(ffi.buffer(conversion)), sys.byteorder)
+
+
+def thread_map_record(threads: list[int]) -> bytes:
+    """The threads on which events were opened, without their names. -1 stands for all."""
+    entries = [struct.pack("=q16x", thread) for thread in threads[:_MOST_LISTED_THREADS]]
+    return frame(RecordType.THREAD_MAP, _words(len(entries)) + b"".join(entries), sys.byteorder)
 
 
 def info_record(
