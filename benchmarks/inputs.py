@@ -17,6 +17,9 @@ SAMPLES = 2_000_000
 FAULT_FIELDS = ["ip", "tid", "time", "addr", "cpu", "phys_addr", "data_page_size"]
 BRANCHES_IN_A_SAMPLE = 32
 _RING_SIZE = 32 << 20
+_LOAD_ADDRESS = 0x400000
+_CODE = range(_LOAD_ADDRESS, _LOAD_ADDRESS + (1 << 16))
+_DISTINCT_BRANCHES = 10_000
 
 
 def need_root() -> None:
@@ -55,8 +58,11 @@ def fault_recording(lab: Lab, samples: int, more_fields: Sequence[str] = ()) -> 
     return path
 
 
-def branch_recording(lab: Lab, samples: int) -> Path:
-    """Samples with made-up branch stacks, so that no PMU is needed. The file has one attr and no feature sections."""
+def branch_recording(lab: Lab, samples: int, program: Path | None = None, code: range = _CODE) -> Path:
+    """Samples with made-up branch stacks, so that no PMU is needed. The file has one attr and no feature sections.
+
+    Each stack is a stretch of one long way through ``code``. If that is a program's, the program is mapped.
+    """
     fields = SampleType.IP | SampleType.TID | SampleType.TIME | SampleType.CPU | SampleType.BRANCH_STACK
     attr = bytes(perfev.Attr(sample_period=1, sample_type=fields, branch_sample_type=perfev.BranchSampleType.ANY))
     record_type = np.dtype(
@@ -71,18 +77,30 @@ def branch_recording(lab: Lab, samples: int) -> Path:
     records["size"], records["n_branches"] = record_type.itemsize, BRANCHES_IN_A_SAMPLE
     records["pid"] = records["tid"] = 1000
     records["time"] = 1000 + np.arange(samples)
-    records["ip"] = 0x400000 + np.arange(samples) % 4096
-    records["branches"]["from"] = records["ip"][:, None] + np.arange(BRANCHES_IN_A_SAMPLE, dtype=np.uint64)
-    records["branches"]["to"] = records["branches"]["from"] + 16
+    random = np.random.default_rng(1)
+    way = np.zeros(_DISTINCT_BRANCHES, record_type["branches"].base)
+    way["to"] = random.integers(code.start, code.stop - 32, len(way))
+    way["from"] = np.roll(way["to"], -1) + random.integers(0, 32, len(way), np.uint64)
+    way["flags"] = random.choice([1, 2, 2, 2], len(way)) | random.integers(1, 30, len(way)) << 4  # prediction, cycles
+    stacks = np.lib.stride_tricks.sliding_window_view(way, BRANCHES_IN_A_SAMPLE)
+    records["branches"] = stacks[random.integers(0, len(stacks), samples)]
+    records["ip"] = records["branches"]["to"][:, 0]
+
+    mapping = b""
+    if program:
+        name = os.fsencode(program) + bytes(8 - len(os.fsencode(program)) % 8)
+        start = code.start - code.start % 4096
+        body = struct.pack("=iiQQQ24xII", 1000, 1000, start, code.stop - start, start - _LOAD_ADDRESS, 5, 2) + name
+        mapping = struct.pack("=IHH", perfev.RecordType.MMAP2, perfev.CpuMode.USER, 8 + len(body)) + body
 
     header = struct.Struct("=8s8Q32x")
     # An older perf refuses an attr that is larger than its own, so this has the size of Linux 5.13's. An empty list
     # of ids follows it.
     attr = attr[:4] + struct.pack("=I", 128) + attr[8:128] + bytes(16)
-    attr_section, data_section = (header.size, len(attr)), (header.size + len(attr), records.nbytes)
+    attr_section, data_section = (header.size, len(attr)), (header.size + len(attr), len(mapping) + records.nbytes)
     magic = struct.pack("=Q", int.from_bytes(b"PERFILE2", "little"))
-    path = lab.folder / "branches.data"
+    path = lab.folder / f"branches-{samples}.data"
     with path.open("wb") as file:
-        file.write(header.pack(magic, header.size, len(attr), *attr_section, *data_section, 0, 0) + attr)
+        file.write(header.pack(magic, header.size, len(attr), *attr_section, *data_section, 0, 0) + attr + mapping)
         records.tofile(file)
     return path

@@ -1,7 +1,8 @@
 """Tools for profiler authors: symbols, stacks, totals, pages and exports. They take any recording, live or loaded."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from perfev._util.lazy import on_first_use
 
 if TYPE_CHECKING:
     from perfev.analysis.annotation.listing import Annotation
@@ -57,14 +58,7 @@ _NAMES_BY_MODULE = {
     "symbolizer": ["Symbolizer", "symbolize"],
     "totals": ["top"],
 }
-
-
-def __getattr__(name: str) -> object:
-    for module, names in _NAMES_BY_MODULE.items():
-        if name in names:
-            globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
-            return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = on_first_use(globals(), _NAMES_BY_MODULE)
 
 
 def __dir__() -> list[str]:

@@ -95,6 +95,11 @@ class SymbolSection:
             if entry[section] != _SHN_UNDEF and entry[info] & 0xF in (SymbolType.FUNC, SymbolType.GNU_IFUNC):
                 yield decode(string_at(self.strings, entry[name]))
 
+    def section_numbers(self) -> set[int]:
+        """The sections that have a symbol of any kind."""
+        section = list(self._fields).index("section")
+        return {entry[section] for entry in self._layout.iter_unpack(self.entries)}
+
     def _entries_matching(self, pattern: bytes) -> Iterator[tuple[int, dict[str, int]]]:
         """Decoding every name is slow in a large library.
 

@@ -1,6 +1,7 @@
 """Plots, with matplotlib from the ``plot`` extra. Each draws on the Axes that it is given, or on a new figure."""
 
 from perfev.plot.accesses import addresses, latency
+from perfev.plot.branches import block_cycles, mispredictions
 from perfev.plot.rates import counts
 
-__all__ = ["addresses", "counts", "latency"]
+__all__ = ["addresses", "block_cycles", "counts", "latency", "mispredictions"]

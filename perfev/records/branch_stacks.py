@@ -27,7 +27,8 @@ def call_stacks(recording: Recording | Samples) -> Ragged:
     ['0x401136', '0x401180']
     """
     samples = samples_with_branches(recording)
-    stacks, is_usable = suitable_stacks(samples, _is_call_stack, "call_stacks needs branches='call_stack'")
+    is_usable = suitable_samples(samples, _is_call_stack, "call_stacks needs branches='call_stack'")
+    stacks = samples.ragged("branch_stack")
     calls = stacks.filter(is_branch(stacks.values) & is_usable[stacks.rows])
     has_calls = calls.lengths > 0
     callee = np.zeros(len(samples), np.uint64)
@@ -66,21 +67,20 @@ def _user_ips(chains: Ragged) -> Array:
 def samples_with_branches(recording: Recording | Samples) -> Samples:
     samples = samples_of(recording, "a summary of branches")
     if "branch_stack" not in samples:
-        raise EventError("these samples have no branch stack; record with Sampler(branches=...) or `perf record -j`")
+        raise EventError("these samples have no branch stack; record with Sampler(branches='any'), or with -b or -j")
     return samples
 
 
-def suitable_stacks(samples: Samples, suits: Callable[[BranchSampleType], bool], need: str) -> tuple[Ragged, Array]:
-    """The branch stacks, and for each sample whether its event's filter suits. ``need`` says what would."""
+def suitable_samples(samples: Samples, suits: Callable[[BranchSampleType], bool], need: str) -> Array:
+    """For each sample, whether its event's filter suits. ``need`` says what would."""
     attrs = [event.attr for event in samples.events]
     suited = [SampleType.BRANCH_STACK in attr.sample_type and suits(attr.branch_sample_type) for attr in attrs]
     if not any(suited):
         raise EventError(f"{need}; no event here was recorded that way")
-    stacks = samples.ragged("branch_stack")
-    is_usable = np.array(suited)[samples["event"]]
-    if left_out := np.count_nonzero(stacks.lengths[~is_usable]):
+    is_usable: Array = np.array(suited)[samples["event"]]
+    if left_out := np.count_nonzero(samples[~is_usable].ragged("branch_stack").lengths):
         warn(f"{need}; the stacks of {left_out:,} samples of other events are left out")
-    return stacks, is_usable
+    return is_usable
 
 
 def _is_call_stack(flags: BranchSampleType) -> bool:

@@ -32,7 +32,7 @@ class SymbolTable:
         self._names = {_NO_SYMBOL: UNKNOWN}
 
     def names(self, addresses: Array) -> Labels:
-        numbers = self._symbol_numbers(addresses)
+        numbers = self.symbol_numbers(addresses)
         examples, codes = distinct(numbers)
         hit = numbers[examples].tolist()
         for number in set(hit).difference(self._names):
@@ -40,7 +40,8 @@ class SymbolTable:
             self._names[number] = self._choose_name(aliases.tolist())
         return Labels(codes, [self._names[number] for number in hit])
 
-    def _symbol_numbers(self, addresses: Array) -> Array:
+    def symbol_numbers(self, addresses: Array) -> Array:
+        """A number for the symbol that covers each address, which tells apart two of one name. It is -1 for none."""
         if not len(self._starts):
             return np.full(len(addresses), _NO_SYMBOL)
         nearest = self._starts.searchsorted(addresses, "right") - 1

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from perfev import analysis
 from perfev.analysis.members import rows_of_event, samples_of_event
+from perfev.frontends.cli.feedback import FEEDBACK_FORMATS, check_feedback_options, write_feedback
 from perfev.frontends.cli.messages import say
 from perfev.frontends.cli.output import FORMATS, format_named_by, output_path
 from perfev.frontends.cli.progress import Progress
@@ -38,6 +39,7 @@ def _parser() -> Parser:
         "--lines", "--inline", action="store_true", help="add source files and lines, and a frame for each inlined call"
     )
     add("--no-symbols", action="store_true", help="for Parquet: only the recorded columns, which is faster")
+    add("--binary", metavar="FILE", help="for autofdo, llvm and bolt: the program or library that the profile is of")
     add_input_options(parser)
     add("second_file", nargs="?", help=argparse.SUPPRESS)  # as in "perfev convert perf.data out.html"
     return parser
@@ -54,6 +56,7 @@ def main(arguments: Sequence[str]) -> int:
         raise UsageError(f"the name {output!r} does not tell the format; give --to and one of {_KNOWN}.")
     if options.lines and (kind == "perf" or options.no_symbols):
         raise UsageError("--lines needs an output that holds names, which perf.data and --no-symbols do not.")
+    check_feedback_options(kind, options)
     source = Input(options, lines=options.lines)
     if os.path.exists(output) and os.path.exists(source.path) and os.path.samefile(output, source.path):
         raise UsageError(f"{output!r} is the input itself.")
@@ -62,6 +65,8 @@ def main(arguments: Sequence[str]) -> int:
     with output_path(output, is_text=FORMATS[kind].is_text) as path, Progress() as progress:
         if kind == "parquet":
             analysis.write_parquet(_parquet_batches(source, options, tally, stacks, lines, progress), path)
+        elif kind in FEEDBACK_FORMATS:
+            write_feedback(kind, source, options, path, tally, progress)
         elif kind == "perf":
             recording = source.whole(progress)
             tally.add(recording)

@@ -23,6 +23,9 @@ FORMATS = {
     "speedscope": Format((".json",), is_text=True),
     "parquet": Format((".parquet",), is_text=False),
     "perf": Format((".data",), is_text=False),
+    "autofdo": Format((".autofdo",), is_text=True),
+    "llvm": Format((".profgen",), is_text=True),
+    "bolt": Format((".preagg",), is_text=True),
 }
 
 
