@@ -67,6 +67,13 @@ from perfev.live.counting.count import Scope as Scope
 from perfev.live.counting.counters import Counters as Counters
 from perfev.live.counting.counts import Counts as Counts
 from perfev.live.sampling.sampler import Sampler as Sampler
+from perfev.metrics.formula import Formula as Formula
+from perfev.metrics.listing import MetricList as MetricList
+from perfev.metrics.listing import MetricName as MetricName
+from perfev.metrics.listing import list_metrics as list_metrics
+from perfev.metrics.session import Metrics as Metrics
+from perfev.metrics.values import MetricValue as MetricValue
+from perfev.metrics.values import MetricValues as MetricValues
 from perfev.perfdata.read import load as load
 from perfev.perfdata.read import stream as stream
 from perfev.perfdata.save import save as save

@@ -10,6 +10,8 @@ class Remedy(enum.Enum):
     """Something that a message tells the user to do. The value is how to do it from Python."""
 
     LIST_EVENTS = "perfev.list_events()"
+    LIST_METRICS = "perfev.list_metrics()"
+    FORMULA = "perfev.Formula(name, expression)"
     LOAD_PARTIAL_FILE = "perfev.load(..., partial=True)"
     PARTIAL = "partial=True"
     MAX_RATIO = "max_ratio"

@@ -104,6 +104,8 @@ def _items(event: EventLike | Iterable[EventLike], host: Host) -> list[Event | G
 
 def _resolve(text: EventText, group_modifiers: str, host: Host) -> list[Event]:
     found = _find(text, host)
+    if found is None:
+        raise _unknown(text, host)
     given_names = [value for term, value in text.terms or [] if key(term) == "name" and value]
     resolved = []
     for event in found.events:
@@ -118,14 +120,25 @@ def _resolve(text: EventText, group_modifiers: str, host: Host) -> list[Event]:
     return resolved
 
 
-def _find(text: EventText, host: Host) -> Found:
+def is_named(text: str, host: Host) -> bool:
+    """Whether some source has the name of that one event. It is quick, since it looks for no near names.
+
+    It raises if a source has the name, and cannot make an event of it.
+    """
+    item = syntax.parse(text)[0]
+    return isinstance(item, EventText) and _find(item, host) is not None
+
+
+def _find(text: EventText, host: Host) -> Found | None:
     first_error: Error | None = None
     for source in SOURCES:
         answer = source.find(text, host)
         if isinstance(answer, Found):
             return answer
         first_error = first_error or answer
-    raise first_error or _unknown(text, host)
+    if first_error:
+        raise first_error
+    return None
 
 
 def _unknown(text: EventText, host: Host) -> EventError:

@@ -8,14 +8,9 @@ from perfev.abi.event import Event
 from perfev.events import generic
 from perfev.frontends.means import Derived, Mean
 from perfev.host import Host
+from perfev.metrics.shares import whole_of
 
 _CLOCKS = "task-clock", "cpu-clock"
-_WHOLES = {
-    "branch-misses": "branches",
-    "cache-misses": "cache-references",
-    "stalled-cycles-frontend": "cycles",
-    "stalled-cycles-backend": "cycles",
-}
 
 
 def derive(events: Sequence[Event], means: Mapping[str, Mean], seconds: float) -> dict[str, Derived]:
@@ -37,7 +32,7 @@ def derive(events: Sequence[Event], means: Mapping[str, Mean], seconds: float) -
 
     figures = {}
     for event, kind, mean, value, comparable in counted:
-        whole = _whole_of(kind)
+        whole = whole_of(kind)
         if kind in _CLOCKS and seconds:
             figures[event.name] = Derived(value / 1e9 / seconds, "CPUs used")
         elif kind == "instructions" and "cycles" in comparable:
@@ -56,17 +51,6 @@ def derive(events: Sequence[Event], means: Mapping[str, Mean], seconds: float) -
 def _generic_name(event: Event) -> str:
     """The usual name of a generic event, however the user spelled or renamed it."""
     return generic.name_of(Attr(type=event.attrs[0].type, config=event.attrs[0].config))
-
-
-def _whole_of(kind: str) -> str | None:
-    """The event that ``kind`` is a share of: "branches" for "branch-misses", "LLC-loads" for "LLC-load-misses"."""
-    if kind in _WHOLES:
-        return _WHOLES[kind]
-    if kind.endswith("-prefetch-misses"):
-        return kind.removesuffix("-misses") + "es"
-    if kind.endswith("-misses"):
-        return kind.removesuffix("-misses") + "s"
-    return None
 
 
 def _what_it_covers(event: Event, mean: Mean) -> object:

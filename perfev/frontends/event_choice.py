@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from perfev.abi.enums import EventType
 from perfev.abi.event import Event, Group
@@ -12,6 +12,9 @@ from perfev.frontends.parsing import Parser
 from perfev.frontends.time_events import TimeEvent
 from perfev.host import Host
 from perfev.kernel.syscall import DUMMY, errno_of
+
+if TYPE_CHECKING:
+    from perfev.metrics.plan import MetricPlan
 
 _SOFTWARE_DEFAULTS = {"task-clock", "cpu-clock", "context-switches", "cpu-migrations", "page-faults"}
 
@@ -28,11 +31,14 @@ class Choice(NamedTuple):
     groups: list[Group]
     lacking: dict[str, str]
     time_events: Sequence[TimeEvent] = ()
+    metrics: "MetricPlan | None" = None
+    """Its groups are among ``groups``."""
 
     @property
     def events(self) -> list[Event]:
-        """The events that the kernel measures."""
-        return [event for group in self.groups for event in group.events]
+        """The events that the kernel measures, and that are shown."""
+        hidden = self.metrics.clock if self.metrics else None
+        return [event for group in self.groups for event in group.events if event.name != hidden]
 
     @property
     def names(self) -> list[str]:

@@ -1,7 +1,7 @@
 """The table that ``perfev stat`` prints and ``%perfstat`` returns."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from perfev.frontends.derived import derive
 from perfev.frontends.event_choice import Choice
@@ -10,6 +10,10 @@ from perfev.frontends.time_events import CpuTimes, nanoseconds_of
 from perfev.live.counting.count import Count
 from perfev.tables.named import Named
 from perfev.tables.printing import UNCUT, TextTable
+
+if TYPE_CHECKING:
+    from perfev.metrics.plan import MetricPlan
+    from perfev.metrics.values import MetricValues
 
 _SHOWN_ROWS = 60
 _HEADER = "value", "", "event", "spread", "derived", "notes", "floor"
@@ -27,10 +31,11 @@ class Stat(Named[Mean]):
     """A mapping from each event's name to its :class:`Mean`, which shows as a table.
 
     ``runs`` has each :class:`Run`, ``seconds`` the mean elapsed time, and ``lacking`` the reason for each default
-    event that was left out.
+    event that was left out. With ``-M`` or ``--topdown``, ``metrics`` has their :class:`MetricValues`.
 
     :param cpu_times: the user and system time of each run, if the choice has a time event that needs them.
     :param floor: the same measurement of no work at all. Its values show in a column of their own.
+    :param is_part: the counts are those of one CPU or package among several.
 
     Example::
 
@@ -47,6 +52,7 @@ class Stat(Named[Mean]):
         *,
         cpu_times: Sequence[CpuTimes | None] = (),
         floor: "Stat | None" = None,
+        is_part: bool = False,
     ) -> None:
         self.runs = tuple(runs)
         self.lacking = choice.lacking
@@ -67,6 +73,13 @@ class Stat(Named[Mean]):
         if floor is not None:
             means = {name: mean._replace(floor=floor[name].value) for name, mean in means.items()}
         self._items = {name: means[name] for name in choice.names if name in means}
+        self.metrics = _mean_of_metrics(choice.metrics, runs, is_part) if choice.metrics else None
+
+    def __repr__(self) -> str:
+        return super().__repr__() + (f"\n\n{self.metrics!r}" if self.metrics else "")
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() + (self.metrics._repr_html_() if self.metrics else "")
 
     def _table(self, most_rows: int = _SHOWN_ROWS) -> TextTable:
         rows = []
@@ -97,3 +110,10 @@ class Stat(Named[Mean]):
         error = None if self._seconds_error is None else self._seconds_error * 1e9
         floor = None if self._floor is None else self._floor.seconds * 1e9
         return Mean("elapsed", self.seconds * 1e9, error, "ns", 0, 1.0, False, (), floor=floor)
+
+
+def _mean_of_metrics(plan: "MetricPlan", runs: Sequence[Run], is_part: bool) -> "MetricValues":
+    from perfev.frontends.metric_means import mean_of_values  # counting alone starts faster without these
+    from perfev.metrics.reading import values_of
+
+    return mean_of_values([values_of(plan, run.counts, run.seconds, is_part=is_part) for run in runs])

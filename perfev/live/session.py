@@ -179,17 +179,17 @@ class Session:
     def __reduce__(self) -> str:
         raise TypeError(f"a {type(self).__name__} cannot be copied or pickled; its results can")
 
-    def __repr__(self) -> str:
+    @property
+    def _state(self) -> str:
         if self.closed:
-            state = "closed"
-        elif self.running:
-            state = "running"
-        else:
-            state = "stopped"
+            return "closed"
+        return "running" if self.running else "stopped"
+
+    def __repr__(self) -> str:
         names = ", ".join(self._names[:_NAMES_SHOWN])
         if len(self._names) > _NAMES_SHOWN:
             names += f" and {len(self._names) - _NAMES_SHOWN} more"
-        return f"<{type(self).__name__} {printable(names)} on {self.target}: {state}>"
+        return f"<{type(self).__name__} {printable(names)} on {self.target}: {self._state}>"
 
     def _descriptors(self, name: str) -> list[tuple[Opened, PerfFd]]:
         self._engine.check_open()

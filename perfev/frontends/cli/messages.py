@@ -9,6 +9,8 @@ from perfev.errors import Error, FormatError, Message, Remedy
 
 SHELL_SPELLINGS = {
     Remedy.LIST_EVENTS: "`perfev list`",
+    Remedy.LIST_METRICS: "`perfev list metric`",
+    Remedy.FORMULA: "-M 'NAME=EXPRESSION'",
     Remedy.LOAD_PARTIAL_FILE: "`perfev report --partial`",
     Remedy.PARTIAL: "--partial",
     Remedy.MAX_RATIO: "--max-ratio",

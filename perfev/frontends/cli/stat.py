@@ -54,7 +54,7 @@ def main(arguments: Sequence[str]) -> int:
         raise UsageError("--append needs a file to add to; name one with -o.")
     if options.split and not isinstance(workload.target, Cpus | Cgroup):
         raise UsageError("-A and --per-socket need -a, -C or -G.")
-    choice = events_to_count(options.event, detailed=options.detailed, cpu_wide=isinstance(workload.target, Cpus))
+    choice = events_to_count(options, workload.target)
     stopwatch = _CpuStopwatch(options, choice)
 
     with workload, contextlib.ExitStack() as resources:

@@ -84,7 +84,7 @@ def _measure_floor(counters: Counters, call: Call, choice: Choice) -> Stat:
 def _perfstat(call: Call) -> Stat | None:
     options = call.options
     with errors_as_one_line(_STAT):
-        choice = events_to_count(options.event, detailed=options.detailed)
+        choice = events_to_count(options, call.target)
         counters = open_counters(choice, call.target)
     runs: list[Run] = []
     cpu_times: list[CpuTimes] = []

@@ -1,0 +1,106 @@
+"""The metrics in the vendor's tables, as definitions."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from perfev._util.lazy import cached_property
+from perfev.events.syntax import key
+from perfev.host import Host, files
+from perfev.metrics.formula import Definition, Origin
+
+PREFIX = "vendor:"
+"""Before a name, it asks for the vendor's metric where a built-in one has the same name."""
+
+_INTEL_CORE_TYPES = "cpu_core", "cpu_atom", "cpu_lowpower"
+_SCALE_AND_UNIT = re.compile(r"\s*(?P<scale>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)?\s*(?P<unit>.*)", re.DOTALL)
+
+
+def groups_of_level(level: int) -> tuple[str, str]:
+    """What Intel and Arm, and then AMD, call one level of top-down."""
+    return f"TopdownL{level}", f"PipelineL{level}"
+
+
+class VendorMetrics:
+    """The tables are read when they are first needed, which for most built-in metrics is never."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    @cached_property
+    def definitions(self) -> list[Definition]:
+        from perfev.events.vendor import vendor_metrics
+
+        entries = [entry for entry in vendor_metrics(self._host) if entry.get("MetricName") and "MetricExpr" in entry]
+        names = {entry["MetricName"] for entry in entries}
+        core_types = {*_INTEL_CORE_TYPES, *(name for name, pmu in self._host.pmus.items() if pmu.is_core)} - {"cpu"}
+        definitions: list[Definition] = []
+        for entry in entries:
+            definitions += self._for_each_chip_or_core(entry, _definition(entry, names, core_types))
+        return definitions
+
+    @property
+    def absence(self) -> str | None:
+        """If there are no metrics for this CPU, a sentence that says why."""
+        if self.definitions:
+            return None
+        from perfev.events.vendor import catalog_of
+
+        catalog = catalog_of(self._host)
+        return f"There are no metrics in {catalog.origin}." if catalog.indexes else catalog.advice
+
+    def named(self, name: str) -> list[Definition]:
+        return self._by_name.get(key(name), [])
+
+    def in_group(self, group: str) -> list[Definition]:
+        wanted = key(group)
+        return [each for each in self.definitions if wanted in map(key, each.groups)]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Definition]]:
+        by_name: dict[str, list[Definition]] = {}
+        for definition in self.definitions:
+            by_name.setdefault(key(definition.name), []).append(definition)
+        return by_name
+
+    def _for_each_chip_or_core(self, entry: Mapping[str, str], definition: Definition) -> Iterator[Definition]:
+        """POWER's hypervisor counts for one chip or core at a time, whose number a formula leaves open as "?".
+
+        As in perf, that gives a metric for each. They form a group under the name that they had.
+        """
+        if "?" not in definition.expression:
+            yield definition
+            return
+        file = "sockets" if entry.get("AggregationMode") == "PerChip" else "coresperchip"
+        for number in range(files.read_int(self._host.path(f"sys/devices/hv_24x7/interface/{file}")) or 1):
+            yield definition._replace(
+                name=f"{definition.name}_{number}",
+                expression=definition.expression.replace("?", str(number)),
+                groups=(definition.name, *definition.groups),
+            )
+
+
+def _definition(entry: Mapping[str, str], all_names: set[str], core_types: set[str]) -> Definition:
+    groups = tuple(filter(None, map(str.strip, entry.get("MetricGroup", "").split(";"))))
+    scale_and_unit = _SCALE_AND_UNIT.match(entry.get("ScaleUnit", ""))
+    assert scale_and_unit
+    return Definition(
+        entry["MetricName"],
+        entry["MetricExpr"],
+        Origin.VENDOR,
+        unit=scale_and_unit["unit"],
+        scale=float(scale_and_unit["scale"] or 1),
+        threshold=entry.get("MetricThreshold") or None,
+        description=entry.get("BriefDescription", ""),
+        groups=groups,
+        core_type=entry["Unit"] if entry.get("Unit") in core_types else None,
+        parent=_parent(groups, all_names),
+        constraint=entry.get("MetricConstraint", ""),
+    )
+
+
+def _parent(groups: tuple[str, ...], all_names: set[str]) -> str | None:
+    """The metrics that break down tma_backend_bound are in the group tma_backend_bound_group."""
+    if set(groups).intersection(groups_of_level(1)):
+        return ""
+    parents = (group.removesuffix("_group") for group in groups if group.endswith("_group"))
+    return next((name for name in parents if name in all_names), None)
