@@ -82,7 +82,6 @@ class Binder:
         if isinstance(tree, Number):
             return Bound(tree, {})
         if isinstance(tree, Question):
-
             return Bound(Number(self._answer(tree)), {}, counts_the_machine=tree.kind.startswith("#num_"))
         if isinstance(tree, Name):
             return self._name(tree.text, within, depth + 1)

@@ -39,7 +39,8 @@ class _Reading:
         seconds: float,
         is_part: bool,
     ) -> None:
-        self._name, self._variants, self._counts, self._seconds, self._is_part = name, variants, counts, seconds, is_part
+        self._name, self._variants = name, variants
+        self._counts, self._seconds, self._is_part = counts, seconds, is_part
         self._core_types = plan.core_types
         self._time_by_type = self._times_by_type(counts[plan.clock].enabled) if plan.clock else {}
 

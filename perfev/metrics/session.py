@@ -62,6 +62,7 @@ class Metrics(Session):
         # With nothing to count, a Counters still has to start and follow the target.
         self._counters = counters = Counters(*(self._plan.groups or ["dummy:u"]), target=target, host=host)
         self._engine, self._names, self._open_blocks = counters._engine, counters._names, []
+        self._engine.kind = "Metrics"  # what its messages call it
         self._stopwatch = _Stopwatch()
 
     @property

@@ -201,7 +201,8 @@ class _Parser:
         return self._error(f"expected {wanted}, not {self._token.text[:40]!r}", _HINTS.get(self._token.text, ""))
 
     def _error(self, problem: str, hint: str = "") -> EventError:
-        message = f"cannot read the formula '{shortened(self._written)}': {problem}, at character {self._token.start + 1}"
+        place = f"at character {self._token.start + 1}"
+        message = f"cannot read the formula '{shortened(self._written)}': {problem}, {place}"
         return EventError(f"{message}. {hint}" if hint else message)
 
 

@@ -12,7 +12,7 @@ PREFIX = "vendor:"
 """Before a name, it asks for the vendor's metric where a built-in one has the same name."""
 
 _INTEL_CORE_TYPES = "cpu_core", "cpu_atom", "cpu_lowpower"
-_SCALE_AND_UNIT = re.compile(r"\s*(?P<scale>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)?\s*(?P<unit>.*)", re.DOTALL)
+_SCALE_AND_UNIT = re.compile(r"\s*(?P<scale>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)?(?P<unit>.*)", re.DOTALL)
 
 
 def groups_of_level(level: int) -> tuple[str, str]:
@@ -87,7 +87,7 @@ def _definition(entry: Mapping[str, str], all_names: set[str], core_types: set[s
         entry["MetricName"],
         entry["MetricExpr"],
         Origin.VENDOR,
-        unit=scale_and_unit["unit"],
+        unit=scale_and_unit["unit"].strip(),
         scale=float(scale_and_unit["scale"] or 1),
         threshold=entry.get("MetricThreshold") or None,
         description=entry.get("BriefDescription", ""),

@@ -1,6 +1,9 @@
 """What must hold for any input to a parser: a result, or that parser's own error. Also some inputs to start from."""
 
+import collections
 import contextlib
+import itertools
+import math
 import functools
 import io
 import random
@@ -22,7 +25,7 @@ from perfev.perfdata import tracing_data
 from perfev.records.trace_columns import trace_columns
 from perfev.records.trace_format import parse_trace_format
 
-from support import ROOT, encoding
+from support import ROOT, encoding, metrics
 from support.hosts import MadeUpMachine
 from support.jit import GO_MAGICS, DumpWriter, elf_with_go_table, go_table
 
@@ -81,6 +84,16 @@ def event_string(data):
             assert found.attrs and repr(found)
 
 
+def formula(data):
+    """Each line is a formula, which the others can use as f0, f1 and so on."""
+    with tolerating(perfev.EventError), tolerating(perfev.UnsupportedError):
+        lines = data.decode("utf-8", "surrogateescape").split("\n")
+        formulas = [perfev.Formula(f"f{number}", line, threshold=lines[0]) for number, line in enumerate(lines)]
+        planned = metrics.plan(_host()[0], *formulas)
+        values = metrics.read(planned, collections.defaultdict(itertools.cycle([7, 0, (0, 0), (3, 5)]).__next__))
+        assert repr(values) and all(math.isfinite(each.value) if each.counted else each.reason for each in values.values())
+
+
 def _dump_code(data):
     dump = Dump("fuzz")
     with tempfile.TemporaryFile() as file:
@@ -137,6 +150,12 @@ def seeds(target):
         settings = [bytes([flags, 16, 5, 0, 8, 0, 0x10, 0x80, 0x10, 0x10]) for flags in (0, 1)]
         programs = b"\x0c\x07\x10\x90\x01\x41\x0f\x02\x77\x10", b"\x0c\x1f\x10\x9e\x01"
         return [start + b"\x20\x10" * 16 + program for start, program in zip(settings, programs, strict=True)]
+    if target == "formula":
+        return [
+            rb"d_ratio(major\-faults, page-faults) * 1e2 % 7 - -.5 if cs:u > 0x1 | #has_pmem else NaN",
+            rb"max(cpu_core@event\=0x3c\,ldlat\=3@k, min(cycles, imc@ticks@)) / source_count(imc@ticks@) ^ 1",
+            b"ipc < 1 & has_event(cycles)\n(f0 + cpus_used) / duration_time\nf1 if strcmp_cpuid_str(0x410fd493) else 1",
+        ]
     if target == "event_string":
         texts = ["cycles:upp", "{cs,L1-dcache-load-misses/period=5,name='a b'/k}:D", "cpu_core/mem-loads,ldlat=0x1e/P"]
         texts += [
@@ -174,5 +193,5 @@ def _decoder_input(attrs, records, order):
     return b"".join((*layouts, *records))
 
 
-TARGETS = {"perfdata": perfdata, "trace_format": trace_format, "event_string": event_string}
+TARGETS = {"perfdata": perfdata, "trace_format": trace_format, "event_string": event_string, "formula": formula}
 TARGETS |= {"jitdump": jitdump, "gopclntab": gopclntab, "saved_names": saved_names}
