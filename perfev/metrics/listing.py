@@ -38,6 +38,10 @@ class MetricName(str):
     def name(self) -> str:
         return str(self)
 
+    @property
+    def _about(self) -> str:
+        return f"not here: {self.lacks}" if self.lacks else self.description
+
 
 class MetricList(Tabular, Sequence[MetricName]):
     """What :func:`list_metrics` gives: a sequence of :class:`MetricName`, which shows as a table.
@@ -61,10 +65,7 @@ class MetricList(Tabular, Sequence[MetricName]):
         return MetricList(self._names[index]) if isinstance(index, slice) else self._names[index]
 
     def _table(self) -> TextTable:
-        rows = [
-            [name, name.kind, name.unit, f"not here: {name.lacks}" if name.lacks else name.description]
-            for name in self._names[:_SHOWN]
-        ]
+        rows = [[name, name.kind, name.unit, name._about] for name in self._names[:_SHOWN]]
         footer = f"... {len(self):,} metrics in all; a pattern narrows the list" if len(self) > _SHOWN else ""
         return TextTable("", ["metric", "kind", "unit", "about"], rows, "<<<<", footer if rows else "no metrics", 80)
 
@@ -88,7 +89,7 @@ def list_metrics(pattern: str | None = None, host: Host | None = None) -> Metric
 
     names = []
     for text, definitions in by_name.items():
-        if not any(_matches(pattern or "", text, definition) for definition in definitions):
+        if not any(matches(pattern or "", [text, *each.groups], each.description) for each in definitions):
             continue
         variants = planner.variants(definitions)
         best = next((variant for variant in variants if variant.value), variants[0])
@@ -101,7 +102,8 @@ def list_metrics(pattern: str | None = None, host: Host | None = None) -> Metric
     return MetricList(names)
 
 
-def _matches(pattern: str, name: str, definition: Definition) -> bool:
+def matches(pattern: str, names: Sequence[str], description: str = "") -> bool:
+    """A wildcard has to match the whole of a name, and other text a part of a name or of the description."""
     if has_wildcard(pattern):
-        return any(fnmatch.fnmatchcase(key(text), key(pattern)) for text in (name, *definition.groups))
-    return any(key(pattern) in key(text) for text in (name, *definition.groups, definition.description))
+        return any(fnmatch.fnmatchcase(key(text), key(pattern)) for text in names)
+    return any(key(pattern) in key(text) for text in (*names, description))

@@ -14,7 +14,7 @@ from perfev.metrics.formula import Definition
 from perfev.tables.named import Named
 from perfev.tables.printing import UNCUT, TextTable
 
-_SHOWN = 60
+_SHOWN = 50
 
 
 class MetricValue(Frozen):

@@ -21,6 +21,7 @@ pytestmark = needs("perf_event", "module:IPython")
 HOSTILE = "<script>alert(1)</script>\x1b[2J\n$x$ \N{RIGHT-TO-LEFT OVERRIDE}\udcff"
 MAX_LINES, MAX_CHARACTERS = 70, 7000
 TABLES = {
+    *("MetricValues", "MetricList"),
     *("Counts", "Samples", "Recording", "Metadata", "Columns", "EventList"),
     *("Verdict", "Inspection", "Symbolized", "Pages", "Diagnosis", "Stat", "Hotspots"),
 }
@@ -63,8 +64,12 @@ def objects(tmp_path_factory):
     precise = [perfev.parse_event("cycles:pp", machine.host).named(f"{HOSTILE}{n}") for n in range(100)]
     verdict = perfev.pebs.check(*precise, fields="ip,callchain,data_page_size", host=machine.host)
     records = [getattr(perfev.records, name) for name in perfev.records.__all__]
+    formulas = [perfev.Formula(f"{HOSTILE}{number}", "cs" + " + 1" * 200, HOSTILE) for number in range(100)]
+    with perfev.Metrics(formulas, target=perfev.Thread()) as metrics:
+        values = metrics.read()
     with perfev.perf_event_open(event.attrs[0]) as fd:
         yield [
+            *(formulas[0], metrics, values, values[formulas[0].name], perfev.list_metrics(), perfev.list_metrics()[0]),
             *(event, event.attrs[0], event.encodings[0], perfev.Group(tuple(many)), fd, fd.read(), fd.mmap(4096)),
             perfev.Encoding(event.attrs[0], "cpu", tuple(range(1024))),
             *(

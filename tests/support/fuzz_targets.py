@@ -2,10 +2,10 @@
 
 import collections
 import contextlib
-import itertools
-import math
 import functools
 import io
+import itertools
+import math
 import random
 import struct
 import tempfile
@@ -91,7 +91,8 @@ def formula(data):
         formulas = [perfev.Formula(f"f{number}", line, threshold=lines[0]) for number, line in enumerate(lines)]
         planned = metrics.plan(_host()[0], *formulas)
         values = metrics.read(planned, collections.defaultdict(itertools.cycle([7, 0, (0, 0), (3, 5)]).__next__))
-        assert repr(values) and all(math.isfinite(each.value) if each.counted else each.reason for each in values.values())
+        assert repr(values)
+        assert all(math.isfinite(each.value) if each.counted else each.reason for each in values.values())
 
 
 def _dump_code(data):

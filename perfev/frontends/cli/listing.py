@@ -10,6 +10,7 @@ from perfev.errors import EventError, SystemCallError
 from perfev.events.listing import list_events
 from perfev.events.syntax import has_wildcard, key
 from perfev.frontends import time_events
+from perfev.frontends.cli import metric_listing
 from perfev.frontends.cli.messages import say
 from perfev.frontends.event_choice import has_no_hardware_pmu
 from perfev.frontends.parsing import Parser
@@ -30,7 +31,7 @@ class _Entry(NamedTuple):
 
 
 def _parser() -> Parser:
-    parser = Parser("perfev list", "List the events that this machine has names for.")
+    parser = Parser("perfev list", "List this machine's events, or after `metric` or `metricgroup` those.")
     purpose = "part of a name, a wildcard, or sw, hw, cache, pmu, tracepoint or tool"
     parser.add_argument("patterns", nargs="*", metavar="pattern", help=purpose)
     add = parser.add_mutually_exclusive_group().add_argument
@@ -42,8 +43,16 @@ def _parser() -> Parser:
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse(arguments, intermixed=True)
     host = Host()
+    kind = key(options.patterns[0]).replace("-", "").removesuffix("s") if options.patterns else ""
+    if kind in ("metric", "metricgroup"):
+        show = metric_listing.show_metrics if kind == "metric" else metric_listing.show_groups
+        show(options.patterns[1:], options, host)
+        return 0
     patterns = [_PERF_KINDS.get(pattern, pattern) for pattern in options.patterns or ["*"]]
     entries = list(dict.fromkeys(entry for pattern in patterns for entry in _matching(pattern, host)))
+    if not entries and metric_listing.matching_metrics(options.patterns, host):
+        metric_listing.show_metrics(options.patterns, options, host)
+        return 0
     if not entries:
         near = did_you_mean(patterns[0], [entry.name for entry in _matching("*", host)])
         problem = f"no event matches {' or '.join(map(repr, patterns))}.{near}"
