@@ -1,8 +1,9 @@
 """One event's count."""
 
 import enum
-import functools
 import numbers
+import operator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from perfev._native import OBJECTS
@@ -36,14 +37,24 @@ class Scope(str, enum.Enum):
         return format(self.value, spec)
 
 
-@functools.total_ordering
+def _on_values(operation: Callable[[Any, Any], Any]) -> "Callable[[Count, Any], Any]":
+    return lambda count, other: operation(count.value, other.value if isinstance(other, Count) else other)
+
+
+def _reflected(operation: Callable[[Any, Any], Any]) -> "Callable[[Count, Any], Any]":
+    return lambda count, other: operation(other, count.value)
+
+
 class Count(_CountBase, Value):
-    """One event's count, from :meth:`Counters.read`. Compared with a number, or as a condition, it is its ``value``.
+    """One event's count, from :meth:`Counters.read`.
+
+    It is its ``value`` in arithmetic, in comparison with a number, as a condition and in ``format``.
 
     Example::
 
-        count = counters.read()["cycles"]
-        print(count.value, count.coverage)
+        counts = counters.read()
+        print(counts["cycles"].value, counts["cycles"].coverage)
+        print(f"{counts['instructions']:,.0f}", counts["instructions"] / counts["cycles"])
     """
 
     __slots__ = ()
@@ -99,8 +110,33 @@ class Count(_CountBase, Value):
             return self._as_tuple() == other._as_tuple()
         return self.value == other if _is_number(other) else NotImplemented
 
-    def __lt__(self, other: Any) -> Any:
-        return self.value < other if _is_number(other) else NotImplemented
+    __lt__, __le__ = _on_values(operator.lt), _on_values(operator.le)
+    __gt__, __ge__ = _on_values(operator.gt), _on_values(operator.ge)
+    __add__, __radd__ = _on_values(operator.add), _reflected(operator.add)
+    __sub__, __rsub__ = _on_values(operator.sub), _reflected(operator.sub)
+    __mul__, __rmul__ = _on_values(operator.mul), _reflected(operator.mul)
+    __truediv__, __rtruediv__ = _on_values(operator.truediv), _reflected(operator.truediv)
+    __floordiv__, __rfloordiv__ = _on_values(operator.floordiv), _reflected(operator.floordiv)
+    __mod__, __rmod__ = _on_values(operator.mod), _reflected(operator.mod)
+    __divmod__, __rdivmod__ = _on_values(divmod), _reflected(divmod)
+    __pow__, __rpow__ = _on_values(operator.pow), _reflected(operator.pow)
+
+    def __neg__(self) -> int | float:
+        return -self.value
+
+    def __pos__(self) -> int | float:
+        return self.value
+
+    def __abs__(self) -> int | float:
+        return abs(self.value)
+
+    def __round__(self, digits: int | None = None) -> int | float:
+        return round(self.value, digits)
+
+    def __format__(self, spec: str) -> str:
+        if not spec and not self.counted:
+            return repr(self)
+        return format(self.value, spec)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Count, self._as_tuple()

@@ -31,6 +31,8 @@ else:
 class Counts(_CountsBase, Tabular, Mapping[str, Count]):
     """The counts at one moment: each event's name, as it was written, to its :class:`Count`.
 
+    Two readings of one Counters subtract. Any two of the same events add, so ``sum()`` works.
+
     Example::
 
         before = counters.read()
@@ -74,6 +76,20 @@ class Counts(_CountsBase, Tabular, Mapping[str, Count]):
                 cells.append(CELL.pack(*(max(later - first, 0) for later, first in zip(now, then, strict=True))))
         return Counts._of(ours, b"".join(cells))
 
+    def __add__(self, other: "Counts") -> "Counts":
+        if not isinstance(other, Counts):
+            return NotImplemented
+        from perfev.live.counting.sums import added
+
+        span = None
+        if self.span and other.span and self.span[1] == other.span[0]:
+            span = self.span[0], other.span[1]
+        return Counts._of(*added(self._layout, self._cells, other._layout, other._cells), span)
+
+    def __radd__(self, zero: int) -> "Counts":
+        """``sum()`` starts from 0."""
+        return self if isinstance(zero, int) and zero == 0 else NotImplemented
+
     def by_cpu(self) -> "dict[int, Counts]":
         """The counts of each CPU, for ``Cpus`` and ``Cgroup``. A shared event is under the CPU that reads it."""
         return self._split("cpu", "cpu: a task is counted wherever it runs; use the Cpus or Cgroup target")
@@ -103,15 +119,27 @@ class Counts(_CountsBase, Tabular, Mapping[str, Count]):
             split[key] = Counts._of(Layout(rows, layout.token, layout.resets), self._cells, self.span)
         return split
 
+    def to_dict(self) -> dict[str, dict[str, Any]]:
+        """Each event's name to the fields of its :class:`Count`, for JSON. The value of one not counted is None.
+
+        Example::
+
+            json.dumps(counters.read().to_dict())
+        """
+        fields = "raw", "unit", "enabled", "running", "coverage", "user_only"
+        return {
+            name: {
+                "value": count._value,
+                **{field: getattr(count, field) for field in fields},
+                "scope": count.scope.value,
+            }
+            for name, count in self.items()
+        }
+
     def to_pandas(self) -> Any:
         """A ``pandas.DataFrame`` with a row for each event. The value of one that was not counted is null."""
         pandas = require("pandas", "pandas", "to_pandas()")
-        fields = "raw", "unit", "enabled", "running", "coverage", "user_only"
-        rows = [
-            {"value": count._value, **{name: getattr(count, name) for name in fields}, "scope": count.scope.value}
-            for count in self.values()
-        ]
-        return pandas.DataFrame(rows, index=pandas.Index(list(self), name="event"))
+        return pandas.DataFrame(list(self.to_dict().values()), index=pandas.Index(list(self), name="event"))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Counts._of, (self._layout, self._cells, self.span)

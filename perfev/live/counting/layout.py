@@ -23,6 +23,14 @@ class Part(NamedTuple):
     cpu: int | None
     package: int | None
 
+    def read(self, cells: bytes) -> tuple[int, int, int] | None:
+        """Its raw, enabled and running, or None if it has failed."""
+        values = [CELL.unpack_from(cells, CELL.size * cell) for cell in self.cells]
+        if FAILED in values:
+            return None
+        enabled = CELL.unpack_from(cells, CELL.size * self.clock_cell)[1]
+        return sum(value[0] for value in values), enabled, sum(value[2] for value in values)
+
 
 class Row(NamedTuple):
     """How one event's count is made."""
@@ -59,11 +67,9 @@ class Layout:
         unseen_time = 0  # that of the parts that never got a counter
         has_failed = False
         for part in row.parts:
-            values = [CELL.unpack_from(cells, CELL.size * cell) for cell in part.cells]
-            part_raw = sum(value[0] for value in values)
-            part_running = sum(value[2] for value in values)
-            part_enabled = CELL.unpack_from(cells, CELL.size * part.clock_cell)[1]
-            has_failed = has_failed or FAILED in values
+            values = part.read(cells)
+            part_raw, part_enabled, part_running = values or FAILED
+            has_failed = has_failed or values is None
             raw += part_raw
             enabled += part_enabled
             running += part_running
