@@ -30,9 +30,9 @@ sys.stdin.read()
 """
 
 
-def _seconds_for_each_call(lab: Lab, *statements: str) -> list[float]:
+def _seconds_for_each_call(lab: Lab, *statements: str, setup: str = "") -> list[float]:
     work = _TIME_IN_TURNS.format(statements=statements, rounds=lab.scaled(101))
-    return list(lab.script(_OPEN_A_COUNTER, work).run().result)
+    return list(lab.script(_OPEN_A_COUNTER + setup, work).run().result)
 
 
 @benchmark
@@ -49,6 +49,15 @@ def reads(lab: Lab) -> Iterator[Row]:
         "fcntl.ioctl(fd, ENABLE, 0); fcntl.ioctl(fd, DISABLE, 0); os.read(fd, 24)",
     )
     yield Row("`start`, `stop` and `read()[name].value`", "two `fcntl.ioctl` and `os.read`", *times, goal=1)
+
+
+@benchmark
+def regions(lab: Lab) -> Iterator[Row]:
+    setup = "one, two = perfev.Regions('minor-faults'), perfev.Regions('minor-faults', 'task-clock')"
+    statements = "os.read(fd, 24)", "with one('region'): pass", "with two('region'): pass"
+    bare, of_one, of_two = _seconds_for_each_call(lab, *statements, setup=setup)
+    yield Row("entering and leaving a region", "`os.read`", of_one, bare, goal=3)
+    yield Row("the same, with `task-clock` as a second event", "`os.read` of one", of_two, bare, goal=3)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,7 @@
-"""Linux perf_event_open for Python: exact counts, samples as NumPy columns, and perf.data files."""
+"""Linux perf_event_open for Python: exact counts, samples as NumPy columns, and perf.data files.
+
+PYTEST_DONT_REWRITE: pytest would otherwise recompile this package, as it holds a plugin, or warn that it is too late.
+"""
 
 __version__ = "0.1.0"
 

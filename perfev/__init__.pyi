@@ -77,6 +77,9 @@ from perfev.metrics.values import MetricValues as MetricValues
 from perfev.perfdata.read import load as load
 from perfev.perfdata.read import stream as stream
 from perfev.perfdata.save import save as save
+from perfev.profiling.comparison import compare as compare
+from perfev.profiling.measurement import measure as measure
+from perfev.profiling.regions import Regions as Regions
 from perfev.records.columns import Columns as Columns
 from perfev.records.event import RecordedEvent as RecordedEvent
 from perfev.records.metadata import Metadata as Metadata

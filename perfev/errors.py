@@ -22,6 +22,7 @@ class Remedy(enum.Enum):
     RING_SIZE = "ring_size"
     INCLUSIVE = "inclusive=True"
     SOURCE_DIRS = "source_dirs="
+    NORMALIZE = "normalize=True"
 
 
 class Message(str):

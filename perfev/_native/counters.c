@@ -33,8 +33,7 @@ struct pe_counters {
 
 static size_t cells_of(const struct pe_source *source) { return source->members ? (size_t)source->members : 1; }
 
-/* Writes every page now, so that no fault of ours is counted later. */
-static void *allocate_and_touch(size_t size) {
+void *pe_allocate_and_touch(size_t size) {
     volatile char *memory = calloc(1, size + 1);
     for (size_t at = 0; memory && at <= size; at += 512) memory[at] = 0;
     return (void *)memory;
@@ -42,7 +41,7 @@ static void *allocate_and_touch(size_t size) {
 
 struct pe_counters *pe_counters_new(const struct pe_source *sources, size_t n_sources, const struct pe_term *terms,
                                     size_t n_terms, size_t n_rows) {
-    struct pe_counters *counters = allocate_and_touch(sizeof *counters);
+    struct pe_counters *counters = pe_allocate_and_touch(sizeof *counters);
     if (!counters) return NULL;
     size_t n_cells = 0;
     for (size_t i = 0; i < n_sources; i++) n_cells += cells_of(&sources[i]);
@@ -50,10 +49,10 @@ struct pe_counters *pe_counters_new(const struct pe_source *sources, size_t n_so
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .generation = pe_fork_generation(),
         .n_sources = n_sources, .n_cells = n_cells, .n_terms = n_terms, .n_rows = n_rows,
-        .sources = allocate_and_touch(n_sources * sizeof *sources),
-        .terms = allocate_and_touch(n_terms * sizeof *terms),
-        .cells = allocate_and_touch(n_cells * sizeof(struct cell)),
-        .scratch = allocate_and_touch((WORDS + n_cells) * sizeof(uint64_t)),
+        .sources = pe_allocate_and_touch(n_sources * sizeof *sources),
+        .terms = pe_allocate_and_touch(n_terms * sizeof *terms),
+        .cells = pe_allocate_and_touch(n_cells * sizeof(struct cell)),
+        .scratch = pe_allocate_and_touch((WORDS + n_cells) * sizeof(uint64_t)),
     };
     if (!counters->sources || !counters->terms || !counters->cells || !counters->scratch) {
         pe_counters_free(counters);

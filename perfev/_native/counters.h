@@ -43,3 +43,5 @@ int pe_counters_read_rows(struct pe_counters *counters, uint64_t *rows);
 int pe_counters_finish(struct pe_counters *counters);
 /* How many reads of a source have needed no system call. */
 uint64_t pe_counters_user_reads(const struct pe_counters *counters);
+/* Zeroed memory for free(). It writes every page now, so that no fault of ours is counted later. */
+void *pe_allocate_and_touch(size_t size);

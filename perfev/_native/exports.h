@@ -35,5 +35,6 @@ static inline PyObject *dict_value(PyObject *dict, PyObject *key) {
 #endif
 }
 
+int export_blocks(PyObject *dict);
 int export_keeper(PyObject *dict);
 int export_reader(PyObject *dict);

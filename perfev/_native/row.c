@@ -224,7 +224,7 @@ int pe_export(void *dict) {
         export_type(dict, "perfev._native.Cell", sizeof(Cell), 0, cell_methods) &&
         export_type(dict, "perfev._native.Slots", sizeof(Slots), 0, slots_methods) &&
         export_type(dict, "perfev._native.Rows", sizeof(Rows), Py_TPFLAGS_HAVE_GC, rows_methods) &&
-        export_reader(dict) == 0 && export_keeper(dict) == 0;
+        export_reader(dict) == 0 && export_keeper(dict) == 0 && export_blocks(dict) == 0;
     PyErr_Clear();
     PyGILState_Release(state);
     return !succeeded;

@@ -16,7 +16,7 @@ DIST = ROOT / "dist"
 # The tools of this environment, patchelf among them, and nothing that leads to the checkout.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 ENVIRONMENT["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-TESTS_WITHOUT_THE_GIL = ["threads", "records/test_threads.py", "live/test_counters.py"]
+TESTS_WITHOUT_THE_GIL = ["threads", "records/test_threads.py", "live/test_counters.py", "profiling/test_regions.py"]
 
 
 def run(*command, cwd=ROOT, **variables):
@@ -60,6 +60,15 @@ def build_free_threaded(python, sdist):
     return wheel
 
 
+def try_out_plugin(python, folder):
+    """pytest must find the plugin by its entry point alone."""
+    run(python, "-m", "pip", "install", "--no-compile", "pytest", cwd=folder)
+    test = "def test_it(perf_budget):\n    with perf_budget({'minor-faults': 1000}):\n        pass\n"
+    Path(folder, "test_budget.py").write_text(test)
+    if "1 passed" not in run(python, "-m", "pytest", "-W", "error", "test_budget.py", cwd=folder):
+        sys.exit("the test with a budget did not run")
+
+
 def try_out(python, source, *, with_types=False, tests=()):
     with tempfile.TemporaryDirectory(prefix="perfev-dist-") as folder:
         programs = Path(folder, "venv/bin")
@@ -73,6 +82,7 @@ def try_out(python, source, *, with_types=False, tests=()):
         run(programs / "perfev", "stat", "-e", "task-clock", "true", cwd=folder)
         if with_types:
             run(programs / "mypy", "--strict", "user_script.py", cwd=folder)
+            try_out_plugin(programs / "python", folder)
         if tests:
             run(programs / "python", "-m", "pip", "install", "pytest", "pytest-timeout", cwd=folder)
             paths = [ROOT / "tests" / name for name in tests]

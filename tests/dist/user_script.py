@@ -31,6 +31,12 @@ files: set[str] = {mapping.filename for mapping in recording.records(Mmap2)}
 page: str = perfev.analysis.flamegraph_html(perfev.symbolize(recording))
 verdict: bool | None = perfev.pebs.check("cycles:pp").large
 
+regions = perfev.Regions("minor-faults")
+with regions("outer"):
+    regions("touch")(touch)(100)
+ratio: float | None = perfev.compare(perfev.measure(list), perfev.measure(dict))["task-clock"].ratio
+
+assert regions.read()["outer"]["minor-faults"] >= 100
 assert faults >= 100
 assert mmap.PAGESIZE in sizes
 assert files

@@ -24,6 +24,7 @@ TABLES = {
     *("MetricValues", "MetricList"),
     *("Counts", "Samples", "Recording", "Metadata", "Columns", "EventList"),
     *("Verdict", "Inspection", "Symbolized", "Pages", "Diagnosis", "Stat", "Hotspots"),
+    *("Regions", "RegionCounts", "Measurement", "Comparison", "ProfileComparison"),
 }
 MODULES = perfev, perfev.analysis, perfev.mem, perfev.pebs, perfev.lbr, perfev.records
 # An AUX area takes a PMU that few machines have; it shares its repr with Ring.
@@ -63,6 +64,12 @@ def objects(tmp_path_factory):
     machine.pmu("<b>\x1b[2J", 9, cpumask="0-1023")
     precise = [perfev.parse_event("cycles:pp", machine.host).named(f"{HOSTILE}{n}") for n in range(100)]
     verdict = perfev.pebs.check(*precise, fields="ip,callchain,data_page_size", host=machine.host)
+    with perfev.Regions(*many) as regions:
+        for number in range(100):
+            with regions(f"{HOSTILE}{number}"):
+                pass
+    measurement = perfev.measure(list, *many, repeat=4, target=perfev.Thread())
+    comparison = perfev.compare(measurement, measurement)
     records = [getattr(perfev.records, name) for name in perfev.records.__all__]
     formulas = [perfev.Formula(f"{HOSTILE}{number}", "cs" + " + 1" * 200, HOSTILE) for number in range(100)]
     with perfev.Metrics(formulas, target=perfev.Thread()) as metrics:
@@ -85,6 +92,8 @@ def objects(tmp_path_factory):
             perfev.Command([HOSTILE] * 1000),
             *(symbolized, perfev.analysis.Symbolizer(), perfev.pages(memory.array), perfev.mem.DataSource(0x142)),
             *(verdict, verdict.blockers[0], found, found["PEBS"], stat, stat[HOSTILE], hotspots),
+            *(regions, regions.read(), measurement, measurement[HOSTILE], comparison, comparison[HOSTILE]),
+            perfev.compare(symbolized, symbolized, "addr"),
             *(made_up(kind) for kind in records if dataclasses.is_dataclass(kind)),
             perfev.records.Branch(*[1] * len(perfev.records.Branch._fields)),
             perfev.pebs.inspect(recording),

@@ -77,7 +77,7 @@ _ALDER_LAKE = "vendor=GenuineIntel,family=6,model=151"
 _ZEN_4 = "vendor=AuthenticAMD,family=25,model=17"
 
 # after_boot comes first, since it needs a kernel that has not opened a hardware event yet.
-_INTEL = "after_boot counting sampling rdpmc large_pebs attribution memory branches"
+_INTEL = "after_boot counting regions sampling rdpmc large_pebs attribution memory branches"
 _EVERYWHERE = ("test_probes", "test_paranoid", "test_registers")
 # These are slow to emulate, and depend on neither byte order nor page size. The aarch64 guest runs them on its kernel.
 _THE_SAME_EVERYWHERE = (
@@ -157,6 +157,6 @@ GUESTS = {
             kernel_arguments="tsc=reliable maxcpus=1",
         ),
         _simulated("unstable_tsc", _ICE_LAKE, "unstable_tsc", kernel_arguments="tsc=unstable"),
-        _simulated("zen4", _ZEN_4, "counting sampling rdpmc ibs"),
+        _simulated("zen4", _ZEN_4, "counting regions sampling rdpmc ibs"),
     )
 }

@@ -33,7 +33,7 @@ def flamegraph_html(
     chosen = chosen_samples(samples, event)
     functions, function_of_frame = functions_of(chosen, by_python_line=True)
     profiles = all_profiles(chosen, function_of_frame, event, weight, by_thread=True)
-    return page({"title": printable(title), "note": _note(chosen), **_graphs(functions, profiles)})
+    return page({"title": printable(title), "note": _note(chosen), **graphs_of(functions, profiles)})
 
 
 def page(content: Mapping[str, object]) -> str:
@@ -75,7 +75,7 @@ def _note(samples: Symbolized) -> str:
     return note
 
 
-def _graphs(functions: list[Function], profiles: list[Profile]) -> dict[str, object]:
+def graphs_of(functions: list[Function], profiles: list[Profile]) -> dict[str, object]:
     """The stacks, from which the page lays out each of its views.
 
     Stacks share their callers: a call is a frame and the call that it was made in, and a stack is its last call.

@@ -22,6 +22,7 @@ _COMMANDS = {
     "stat": ("stat", "count events"),
     "record": ("record", "sample events into a perf.data file"),
     "report": ("report", "show where the samples of a perf.data file fell"),
+    "diff": ("diff", "show how two perf.data files differ"),
     "annotate": ("annotate", "show the source of a function, with each line's share of the samples"),
     "convert": ("convert", "write a perf.data file in another format"),
 }
@@ -31,7 +32,7 @@ def run() -> int:
     """The entry point of the ``perfev`` program: :func:`main`, in a process that does nothing else."""
     # Importing makes many objects and no garbage, so searching them for cycles only delays the start.
     gc.set_threshold(100_000)
-    if sys.argv[1:2] in (["report"], ["annotate"], ["convert"]):
+    if sys.argv[1:2] in (["report"], ["diff"], ["annotate"], ["convert"]):
         # NumPy would start a thread for each CPU, for linear algebra that is never used. These start no
         # command that could inherit the variable.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -21,6 +21,7 @@ SHELL_SPELLINGS = {
     Remedy.RING_SIZE: "-m",
     Remedy.INCLUSIVE: "--children",
     Remedy.SOURCE_DIRS: "--source-dir",
+    Remedy.NORMALIZE: "--normalize",
 }
 ERASE_LINE = "\r\x1b[K"
 

@@ -23,8 +23,14 @@ _BATCH_SIZE = 16 << 20
 
 def add_input_options(parser: Parser) -> None:
     parser.add_argument("file", nargs="?", help="the same as -i")
-    add = parser.add_argument_group("input").add_argument
-    add("-i", "--input", metavar="FILE", help=f"{_DEFAULT} by default; '-' is standard input")
+    group = parser.add_argument_group("input")
+    group.add_argument("-i", "--input", metavar="FILE", help=f"{_DEFAULT} by default; '-' is standard input")
+    add_reading_options(group)
+
+
+def add_reading_options(group: argparse._ArgumentGroup) -> None:
+    """The options of :class:`Input` that say how a file is read, and not which."""
+    add = group.add_argument
     add("--partial", action="store_true", help="read what there is of a file that is cut short")
     add(
         "--max-ratio",

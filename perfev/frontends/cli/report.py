@@ -3,6 +3,7 @@
 import argparse
 import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 from perfev._util.text import did_you_mean, printable
 from perfev.analysis.srclines import SOURCE_KEYS
@@ -16,19 +17,20 @@ from perfev.records.fields import SCALAR_TYPES
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 
+_S = TypeVar("_S", bound=Samples)
 _FRAME_KEYS = "dso", "symbol", "path", "offset", "kind", "address", *SOURCE_KEYS
 _SYMBOLIZED_KEYS = "comm", *_FRAME_KEYS
 _PERF_KEYS = {"sym": "symbol", "srcfile": "file", "phys_daddr": "phys_addr", "daddr": "addr", "local_weight": "weight"}
 _ALWAYS_SHOWN = "event", "overhead", "sample", "samples", "share", "period"
 
 
-def _keys(text: str) -> list[str]:
+def sort_keys(text: str) -> list[str]:
     """The columns for perf's sort keys, without those that every table has anyway."""
     keys = [_PERF_KEYS.get(word, word) for word in words(text.lower().replace("-", "_"))]
     return [key for key in keys if key not in _ALWAYS_SHOWN]
 
 
-def _percent(text: str) -> float:
+def percentage(text: str) -> float:
     try:
         value = float(text.strip().removesuffix("%"))
     except ValueError:
@@ -42,10 +44,10 @@ def _parser() -> Parser:
     parser = Parser("perfev report", "Show where the samples of a perf.data file fell.", "%(prog)s [options] [file]")
     add = parser.add_argument
     keys = "comm, dso, symbol, srcline, file, pid, tid, cpu, mem, or any other column; comm,dso,symbol by default"
-    add("-s", "--sort", action=Collect, type=_keys, default="comm,dso,symbol", metavar="KEYS", help=keys)
+    add("-s", "--sort", action=Collect, type=sort_keys, default="comm,dso,symbol", metavar="KEYS", help=keys)
     add("--children", action=argparse.BooleanOptionalAction, help="also count a sample for each of its callers")
     add("--lines", "--inline", action="store_true", help="with --children, also list the functions that were inlined")
-    add("--percent-limit", type=_percent, default=0, metavar="PERCENT", help="leave out the rows below that share")
+    add("--percent-limit", type=percentage, default=0, metavar="PERCENT", help="leave out the rows below that share")
     add("--header", action="store_true", help="first show where and how it was recorded")
     add("--stdio", "-n", "--show-nr-samples", action="store_true", help="accepted for perf's users; changes nothing")
     add_input_options(parser)
@@ -61,7 +63,7 @@ def main(arguments: Sequence[str]) -> int:
     hotspots = Hotspots(keys, children=children, by_latency="mem" in keys, min_percent=options.percent_limit)
     with Progress() as progress:
         for batch in source.batches(progress):
-            _check_keys(batch.samples, keys)
+            check_keys(batch.samples, keys)
             if children and "callchain" not in batch.samples:
                 raise EventError("--children needs call stacks; record with -g")
             hotspots.add(batch, _samples_with_keys(batch, source, keys))
@@ -71,7 +73,7 @@ def main(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _check_keys(samples: Samples, keys: list[str]) -> None:
+def check_keys(samples: Samples, keys: list[str]) -> None:
     for key in keys:
         if not _can_sort_by(samples, key):
             candidates = [*samples.columns, *_SYMBOLIZED_KEYS, "mem"]
@@ -91,8 +93,13 @@ def _samples_with_keys(batch: Recording, source: Input, keys: list[str]) -> Samp
     samples = batch.samples
     if any(key in _SYMBOLIZED_KEYS for key in keys):
         samples = source.symbolizer(batch)
-    if "mem" in keys:
-        from perfev import mem  # it is slow to import, and few reports need it
+    return with_memory_levels(samples, keys)
 
-        samples = samples.with_columns(mem=mem.levels(samples))
-    return samples
+
+def with_memory_levels(samples: _S, keys: list[str]) -> _S:
+    """The samples, with the column for the key "mem" if that is among the keys."""
+    if "mem" not in keys:
+        return samples
+    from perfev import mem  # it is slow to import, and few reports need it
+
+    return samples.with_columns(mem=mem.levels(samples))
