@@ -6,7 +6,7 @@ SUFFIX := $(shell $(PYTHON) -c 'from sysconfig import get_config_var as v; print
 EXTENSION := perfev/_native/_ffi$(SUFFIX)
 NATIVE := $(wildcard perfev/_native/*.[ch]) perfev/_build.py setup.py
 
-.PHONY: demo test lint bench docs stress fuzz test-vm test-dist dev clean
+.PHONY: demo test lint bench docs stress fuzz test-vm test-dist kernel-source dev clean
 
 demo: $(EXTENSION)
 	$(BIN)/python examples/page_map.py
@@ -41,6 +41,9 @@ test-dist: dev
 
 test-vm: dev
 	$(BIN)/python -m tests.vm $(ARGS)
+
+kernel-source: dev
+	$(BIN)/python -c 'from tests.vm.simpmu import kernel; print(kernel.source())'
 
 dev: $(VENV)/dev-installed $(EXTENSION)
 

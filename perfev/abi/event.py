@@ -60,7 +60,7 @@ class Event(Frozen):
     scale: float
     unit: str
     max_precise: bool
-    """perf's ``:P``: open with the highest ``precise_ip`` that works."""
+    """perf's ``:P``: open with the highest ``precise_ip`` that works. A vendor's table can ask for it too."""
     has_default_period: bool
     """Its ``sample_period`` is only what a vendor's table suggests. A Sampler's own rate overrides it."""
     filter: str | None
@@ -119,7 +119,10 @@ class Event(Frozen):
         :param fields: the fields of :class:`Attr` and their new values.
         """
         changed = self.map_attrs(lambda attr: attr.replace(**fields))
-        return changed._with(has_default_period=False) if "sample_period" in fields else changed
+        return changed._with(
+            has_default_period=changed.has_default_period and "sample_period" not in fields,
+            max_precise=changed.max_precise and fields.get("precise_ip") != 0,
+        )
 
     def named(self, name: str) -> Self:
         """A copy under another name."""

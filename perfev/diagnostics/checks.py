@@ -10,10 +10,11 @@ from perfev import mem, pebs
 from perfev._util.text import size_text
 from perfev.abi.enums import ReadFormat
 from perfev.abi.event import EventLike
-from perfev.errors import AccessError, Error, SystemCallError, UnsupportedError
+from perfev.errors import AccessError, Error, EventError, SystemCallError, UnsupportedError
 from perfev.events import libpfm
 from perfev.events.breakpoints import watch
 from perfev.events.probes import kprobe, uprobe
+from perfev.events.vendor import cache, catalog_of
 from perfev.host import Host, tasks
 from perfev.kernel.features import kernel_has
 from perfev.kernel.ring import PAGE_SIZE
@@ -201,10 +202,24 @@ def _names(host: Host) -> Iterator[Check]:
     else:
         fix = f"{_sysctl('kptr_restrict', 0)} kernel.perf_event_paranoid=1"
         yield Check("kernel symbols", False, "/proc/kallsyms shows no addresses", fix)
-    if libpfm.is_installed():
-        yield Check("vendor names", True, "libpfm4 is installed")
-    else:
-        yield Check("vendor names", False, "libpfm4 is not installed", "sudo apt install libpfm4  # or dnf: libpfm")
+    yield _vendor_names(host)
+
+
+def _vendor_names(host: Host) -> Check:
+    name = "vendor names"
+    try:
+        catalog = catalog_of(host)
+        events = len({event.name for event, _ in catalog.events()})
+    except EventError as error:
+        return Check(name, False, str(error), "point PERFEV_TABLES at a kernel's source, or unset it")
+    if catalog.indexes:
+        detail = f"{events:,} events of this machine's PMUs are in {catalog.origin}"
+        if not cache.is_writable():
+            detail += f". Each process has to read them anew, since it cannot write to {cache.folder()}"
+        return Check(name, True, detail)
+    if libpfm.is_installed() and libpfm.speaks_for(host):
+        return Check(name, True, f"only through libpfm4, which lacks many events and all metrics. {catalog.advice}")
+    return Check(name, False, catalog.advice, "sudo apt install linux-source")
 
 
 def _limit(name: str, is_enough: bool, detail: str, fix: str) -> Check:

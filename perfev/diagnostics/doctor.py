@@ -41,7 +41,7 @@ class Diagnosis(Named[Check]):
 def doctor() -> Diagnosis:
     """What this machine and this user can measure, with the command that fixes each lack.
 
-    It finds out by opening events and closing them again, and changes nothing.
+    It finds out by opening events and closing them again, and changes nothing but the cache of event tables.
 
     Example::
 

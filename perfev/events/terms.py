@@ -183,7 +183,7 @@ def encode_terms(pmu: Pmu, terms: Terms, host: Host) -> Encoded:
             base = for_core_pmu(found, pmu, host)
         elif vendors := _vendor_event(name, pmu, host):
             scale, unit = vendors.scale, vendors.unit
-            for vendors_term in split_terms(vendors.terms):
+            for vendors_term in vendors.terms_for(pmu):
                 add(*vendors_term, override=False)
         else:
             add(name, value, override=True)

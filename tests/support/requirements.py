@@ -20,6 +20,7 @@ from perfev.events import libpfm
 from perfev.host import tasks
 
 from support import CORPUS
+from support.vendors import KERNEL_SOURCE
 
 
 def _opens(kind, *events, **keywords):
@@ -58,6 +59,7 @@ _REQUIREMENTS = {
     "paranoid_2": (lambda: perfev.Host().paranoid == 2, "kernel.perf_event_paranoid=2", False),
     "tracefs": (_has_tracefs, "a readable tracefs", True),
     "corpus": (CORPUS.is_dir, "the corpus of outside recordings (PERFEV_CORPUS)", True),
+    "kernel_source": ((KERNEL_SOURCE / "tools").is_dir, "the kernel's source (make kernel-source)", True),
     "workload": (lambda: "PERFEV_WORKLOAD" in os.environ or bool(shutil.which("cc")), "a C compiler", True),
     "libpfm": (libpfm.is_installed, "libpfm4", True),
     "libdw": (lambda: bool(importlib.util.find_spec("_drgn") or ctypes.util.find_library("dw")), "libdw", True),

@@ -149,7 +149,7 @@ GUESTS = {
         _simulated("skylake", _SKYLAKE, f"{_INTEL} energy", cpus="4,sockets=2"),
         _simulated("icelake", _ICE_LAKE, f"{_INTEL} topdown metrics branch_trace"),
         _simulated("sapphire", _SAPPHIRE_RAPIDS, f"{_INTEL} topdown metrics read_by_perf"),
-        _simulated("hybrid", _ALDER_LAKE, f"{_INTEL} topdown metrics hybrid"),
+        _simulated("hybrid", _ALDER_LAKE, f"{_INTEL} topdown metrics hybrid vendor_names"),
         _simulated(
             "hybrid_one_cpu",
             _ALDER_LAKE,

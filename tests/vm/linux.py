@@ -41,9 +41,14 @@ class Recipe:
     edits: Mapping[str, str]
 
 
+def source(recipe: Recipe) -> Path:
+    """The source tree, which need not have been built."""
+    return cache.cached(recipe.name, [_SOURCE, recipe.edits], lambda folder: _unpack(recipe, folder)) / "tree"
+
+
 def build(recipe: Recipe) -> Path:
     """The kernel's image."""
-    folder = cache.cached(recipe.name, [_SOURCE, recipe.edits], lambda folder: _unpack(recipe, folder))
+    folder = source(recipe).parent
     inputs = [recipe.config.read_bytes(), {place: file.read_bytes() for place, file in recipe.files.items()}]
     # Each version has a name of its own, since checkouts that share the cache may be booting different ones.
     image = folder / f"image-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}"

@@ -1,5 +1,6 @@
 """``perfev list``."""
 
+import contextlib
 import fnmatch
 import json
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from perfev._util.text import did_you_mean, printable
 from perfev.errors import EventError, SystemCallError
 from perfev.events.listing import list_events
 from perfev.events.syntax import has_wildcard, key
+from perfev.events.vendor import catalog_of
 from perfev.frontends import time_events
 from perfev.frontends.cli import metric_listing
 from perfev.frontends.cli.messages import say
@@ -28,11 +30,12 @@ class _Entry(NamedTuple):
     aliases: tuple[str, ...]
     encoding: str
     unit: str
+    description: str
 
 
 def _parser() -> Parser:
     parser = Parser("perfev list", "List this machine's events, or after `metric` or `metricgroup` those.")
-    purpose = "part of a name, a wildcard, or sw, hw, cache, pmu, tracepoint or tool"
+    purpose = "part of a name, words of a description, a wildcard, or sw, hw, cache, pmu, vendor, tracepoint or tool"
     parser.add_argument("patterns", nargs="*", metavar="pattern", help=purpose)
     add = parser.add_mutually_exclusive_group().add_argument
     add("-j", "--json", action="store_true", help="a JSON list")
@@ -63,7 +66,7 @@ def main(arguments: Sequence[str]) -> int:
     elif options.raw_dump:
         print("\n".join(printable(entry.name) for entry in entries))
     else:
-        rows = [[entry.name, entry.kind, entry.unit, entry.encoding or ", ".join(entry.aliases)] for entry in entries]
+        rows = [[e.name, e.kind, e.unit, e.description or e.encoding or ", ".join(e.aliases)] for e in entries]
         print(TextTable("", ["event", "kind", "unit", "also"], rows, "<<<<", max_cell=UNCUT).text(), flush=True)
         if not options.patterns:
             for note in what_is_not_listed(host):
@@ -73,11 +76,11 @@ def main(arguments: Sequence[str]) -> int:
 
 def _matching(pattern: str, host: Host) -> list[_Entry]:
     """The library's events that match, and then the time events, which perf calls tool events."""
-    entries = [_Entry(e.name, e.kind, e.aliases, e.encoding, e.unit) for e in list_events(pattern, host)]
+    entries = [_Entry(e.name, e.kind, e.aliases, e.encoding, e.unit, e.description) for e in list_events(pattern, host)]
     wildcard = key(pattern) if has_wildcard(pattern) else f"*{key(pattern)}*"
     for name in time_events.KINDS:
         if key(pattern) == "tool" or fnmatch.fnmatchcase(key(name), wildcard):
-            entries.append(_Entry(name, "tool", (), "", "ns"))
+            entries.append(_Entry(name, "tool", (), "", "ns", ""))
     return entries
 
 
@@ -88,6 +91,10 @@ def what_is_not_listed(host: Host) -> list[str]:
         notes.append("Hardware and cache events are not listed: this machine has no hardware PMU.")
     elif not host.core_pmus:
         notes.append("Hardware and cache events are not listed: sysfs does not say which PMU is the CPU's.")
+    # Tables that were named and cannot be read have had their warning.
+    with contextlib.suppress(EventError):
+        if host.core_pmus and not catalog_of(host).indexes:
+            notes.append(f"The vendor's events are not listed. {catalog_of(host).advice}")
     try:
         host._tracefs.systems()
     except SystemCallError as error:

@@ -90,22 +90,37 @@ def _keys(path: str, namespace: Mapping[str, object]) -> list[str]:
     return keys() if keys else []
 
 
-def _candidates(code: str, namespace: Mapping[str, object]) -> tuple[str, Iterable[str]]:
-    """What has been typed of a list of names, and the names that could go there."""
+def _last_name(typed: str) -> str:
+    return re.split(r"[,{\s]", typed)[-1]
+
+
+def _starting_with(typed: str, names: Iterable[str]) -> tuple[str, list[str]]:
+    fragment = _last_name(typed)
+    return fragment, [name for name in names if name.lower().startswith(fragment.lower())]
+
+
+def _events_for(typed: str, more: Iterable[str] = ()) -> tuple[str, list[str]]:
+    """If no name starts that way, the vendor's events that have the word in their names or descriptions."""
+    fragment, names = _starting_with(typed, [*_event_names(), *more])
+    return fragment, names or [event.name for event in list_events(fragment) if event.kind == "vendor"]
+
+
+def _candidates(code: str, namespace: Mapping[str, object]) -> tuple[str, list[str]]:
+    """What has been typed of a name, and the names that could take its place."""
     line = code.rpartition("\n")[2]
     if option := _MAGIC_OPTION.search(line):
         time_events = TIME_EVENTS if option["magic"] == "stat" else ()
-        return option["typed"], [*_event_names(), *time_events]
+        return _events_for(option["typed"], time_events)
     if key := _KEY.search(line):
-        return key["typed"], _keys(key["path"], namespace)
+        return _starting_with(key["typed"], _keys(key["path"], namespace))
     place, typed = _open_string(code) or (_Place(""), "")
     name = place.callee.rpartition(".")[2]
     if place.keyword == "fields" and (name == "Sampler" or place.callee in ("perfev.load", "perfev.stream")):
-        return typed, [str(field.name).lower() for field in SampleType]
+        return _starting_with(typed, [str(field.name).lower() for field in SampleType])
     takes_events = name in _TAKE_EVENTS or place.callee.endswith("pebs.check")
     if takes_events and not place.keyword:
-        return typed, _event_names()
-    return typed, ()
+        return _events_for(typed)
+    return _last_name(typed), []
 
 
 def _match(context: Any, namespace: Mapping[str, object]) -> dict[str, Any]:
@@ -113,9 +128,8 @@ def _match(context: Any, namespace: Mapping[str, object]) -> dict[str, Any]:
     from IPython.core.completer import SimpleCompletion
 
     code = "\n".join([*context.full_text.split("\n")[: context.cursor_line], context.text_until_cursor])
-    typed, names = _candidates(code[-_CHARACTERS_TO_LOOK_BACK:], namespace)
-    fragment = re.split(r"[,{\s]", typed)[-1]
-    found = sorted({name for name in names if name.lower().startswith(fragment.lower()) and name.isprintable()})
+    fragment, names = _candidates(code[-_CHARACTERS_TO_LOOK_BACK:], namespace)
+    found = sorted({name for name in names if name.isprintable()})
     return {
         "completions": [SimpleCompletion(name, type="perfev") for name in found],
         "matched_fragment": fragment,

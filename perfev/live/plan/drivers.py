@@ -46,7 +46,8 @@ def with_exclusions_applied(attr: Attr, pmu: Pmu | None) -> Attr:
 
 def highest_precision(encoding: Encoding, pmu: Pmu | None) -> int:
     """Where to start looking for the ``precise_ip`` that :P asks for."""
-    highest = encoding.attr.precise_ip
+    # An event that its vendor says must be precise has no level of its own. Level 3 would tie it to one counter.
+    highest = encoding.attr.precise_ip or 2
     if pmu is None:
         return highest
     # A 0 in sysfs proves nothing: Intel says so until its first event, and AMD hands precise events to IBS.

@@ -140,7 +140,9 @@ def _without_this_core_type(refusal: Refusal) -> PlannedGroup | None:
 
 def _less_precise(refusal: Refusal) -> PlannedGroup | None:
     # Without precision, a memory event would go on sampling, but with no address, source or latency.
-    least = 1 if traits.is_memory_event(refusal.attr) else 0
+    # One that is precise without being asked to is so because its vendor says that it works no other way.
+    must_be_precise = traits.is_memory_event(refusal.attr) or not refusal.member.encoding.attr.precise_ip
+    least = 1 if must_be_precise else 0
     if not refusal.member.event.max_precise or refusal.attr.precise_ip <= least:
         return None
     attr = refusal.attr.replace(precise_ip=refusal.attr.precise_ip - 1)
