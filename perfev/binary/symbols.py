@@ -22,9 +22,10 @@ _VERSYM_HIDDEN = 0x8000
 
 
 class SymbolType(IntEnum):
-    """The low four bits of ``st_info``, for the types that can be code."""
+    """The low four bits of ``st_info``, for the types that can be code or a variable."""
 
     NOTYPE = 0
+    OBJECT = 1
     FUNC = 2
     GNU_IFUNC = 10
 

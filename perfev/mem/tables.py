@@ -3,8 +3,8 @@
 import numpy as np
 
 from perfev.errors import EventError
-from perfev.mem.source import LEVELS, DataSource
 from perfev.records.columns import Columns
+from perfev.records.data_source import LEVELS, DataSource
 from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Column, Labels

@@ -6,9 +6,11 @@ import sys
 
 import numpy as np
 
+from perfev.analysis.grouping import distinct
 from perfev.host import Host
 from perfev.live.sampling.metadata import memory_topology
 from perfev.records.metadata import MemoryTopology
+from perfev.records.samples import Samples
 from perfev.tables.arrays import Array
 
 # The number of the system call move_pages, for which the C library has no function.
@@ -19,13 +21,25 @@ def nodes_of(physical: Array, topology: MemoryTopology | None) -> Array:
     """The node of each physical address. It is unknown if no node, or more than one, has that block of memory."""
     if topology is None or not topology.block_size:
         return np.full(len(physical), -1, np.int32)
-    blocks, codes = np.unique(physical // np.uint64(topology.block_size), return_inverse=True)
+    blocks = physical // np.uint64(topology.block_size)
+    examples, codes = distinct(blocks)
+    blocks = blocks[examples]
     node_of_block = np.full(len(blocks), -1, np.int32)
     for number, block in enumerate(blocks.tolist()):
         owners = [node for node, bitmap in topology.bitmaps.items() if bitmap >> block & 1]
         if len(owners) == 1:
             node_of_block[number] = owners[0]
     return np.where(physical != 0, node_of_block[codes], np.int32(-1))
+
+
+def sampled_nodes(samples: Samples) -> Array | None:
+    """The node of each sample's ``phys_addr``. None if the recording does not say where its memory is."""
+    metadata = samples.metadata
+    if len(metadata.numa_nodes) == 1:
+        return np.where(samples.valid("phys_addr"), metadata.numa_nodes[0].node, -1)
+    if metadata.memory_topology:
+        return nodes_of(samples["phys_addr"], metadata.memory_topology)
+    return None
 
 
 def current_nodes(pid: int, addresses: Array, physical: Array) -> Array:

@@ -6,9 +6,9 @@ import time
 import numpy as np
 
 from perfev.analysis.grouping import groups
+from perfev.analysis.memory.fields import samples_with
 from perfev.analysis.memory.page_tables import PAGE, PageTables
 from perfev.analysis.memory.pages import Pages, read_pages
-from perfev.analysis.memory.summaries import samples_with
 from perfev.analysis.symbolizer import check_is_recording
 from perfev.analysis.symbols.machine import is_this_host
 from perfev.errors import AccessError, StateError, TargetError, warn

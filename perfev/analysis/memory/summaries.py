@@ -5,27 +5,23 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from perfev.abi.enums import CpuMode
 from perfev.analysis.grouping import counts, distinct, sums
-from perfev.analysis.memory.nodes import nodes_of
+from perfev.analysis.memory.data_map import DataMap
+from perfev.analysis.memory.fields import samples_with
+from perfev.analysis.memory.nodes import sampled_nodes
 from perfev.analysis.memory.page_tables import PAGE
 from perfev.analysis.memory.pages import span_of
-from perfev.analysis.spaces.locate import locate
-from perfev.analysis.spaces.replay import Tasks
-from perfev.analysis.spaces.sideband import sideband_of
 from perfev.analysis.symbolized import UNKNOWN
 from perfev.analysis.symbolizer import check_is_recording
 from perfev.analysis.symbols.machine import is_this_host
 from perfev.analysis.totals import totals
-from perfev.errors import EventError, StateError, warn
+from perfev.errors import StateError
 from perfev.records.columns import Columns
-from perfev.records.kinds import Mmap
-from perfev.records.recording import Recording, samples_of
+from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Labels
 
 _Data = TypeVar("_Data", bound=Samples | Recording)
-_SMALLEST_BASE_PAGE = 4096
 _LARGEST_BASE_PAGE = 65536
 
 
@@ -93,12 +89,8 @@ def by_node(samples: Samples | Recording, *, weight: str = "period") -> Columns:
     >>> print(perfev.analysis.by_node(recording))
     """
     table = samples_with(samples, "by_node", ["phys_addr"])
-    metadata = table.metadata
-    if len(metadata.numa_nodes) == 1:
-        nodes = np.where(table.valid("phys_addr"), metadata.numa_nodes[0].node, -1)
-    elif metadata.memory_topology:
-        nodes = nodes_of(table["phys_addr"], metadata.memory_topology)
-    else:
+    nodes = sampled_nodes(table)
+    if nodes is None:
         raise StateError("this recording does not say which physical memory is on which NUMA node")
     return totals(table.with_columns(node=nodes, valid={"node": nodes >= 0}), ["node"], weight).table
 
@@ -127,22 +119,17 @@ def by_mapping(recording: Recording, *, weight: str = "period") -> Columns:
     summary = result.table.with_columns(bytes=largest, valid={"bytes": largest > 0})
     if "data_page_size" not in table:
         return summary
-    is_huge = table["data_page_size"] > _base_page_size(table)
+    is_huge = table["data_page_size"] > base_page_size(table)
     return summary.with_columns(huge_samples=sums(rows, is_huge, len(summary)))
 
 
 def _mappings_of_addresses(recording: Recording) -> tuple[Labels, Array, Array]:
     """The name, the start and the size of the mapping that each ``addr`` was in. The size is 0 if there was none."""
-    samples = recording.samples
-    sideband = sideband_of(recording)
-    history = Tasks().replay(sideband, samples)
-    # Mappings are made of whole pages, and there are far fewer pages to look up than addresses. The kernel also
-    # touches user memory, so the address is looked for in the process whatever mode the CPU was in.
-    pages = samples["addr"] & ~np.uint64(_SMALLEST_BASE_PAGE - 1)
-    located = locate(history.spaces, history.space_numbers(CpuMode.USER), pages)
-    mappings = [region if isinstance(region, Mmap) else None for _, region in located.places]
-    if None in mappings and all(mapping.executable for mapping in sideband.mappings):
-        warn("this recording has no data mappings; add 'mmap_data' to track=, or -d to perf record")
+    data = DataMap(recording)
+    located = data.located
+    mappings = data.mappings
+    if None in mappings:
+        data.warn_if_unmapped()
 
     places = located.place_numbers[located.locations]
     names = Labels(places, [mapping.filename if mapping else UNKNOWN for mapping in mappings])
@@ -151,21 +138,10 @@ def _mappings_of_addresses(recording: Recording) -> tuple[Labels, Array, Array]:
     return names, starts[places], sizes[places]
 
 
-def _base_page_size(samples: Samples) -> int:
+def base_page_size(samples: Samples) -> int:
     """A recording does not say it. For another machine, the smallest size that was sampled is the best evidence."""
     upper_bound = PAGE if is_this_host(samples.metadata) else _LARGEST_BASE_PAGE
     return int(samples["data_page_size"][samples.valid("data_page_size")].min(initial=upper_bound))
-
-
-def samples_with(data: Samples | Recording, function: str, columns: list[str]) -> Samples:
-    """The samples of an argument of ``function``, which must have those columns."""
-    samples = samples_of(data, f"{function}()")
-    for name in columns:
-        if name not in samples:
-            field = "tid" if name == "pid" else name
-            hint = ", or use fill_page_sizes()" if name == "data_page_size" else ""
-            raise EventError(f"{function}() needs the column {name!r}: add {field!r} to fields={hint}")
-    return samples
 
 
 def _present(samples: Samples, *names: str) -> list[str]:

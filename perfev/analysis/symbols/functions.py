@@ -10,7 +10,7 @@ from perfev.analysis.symbols.table import SymbolTable
 from perfev.binary.demangling import demangle
 from perfev.binary.elf import Elf, Machine, SectionType
 from perfev.binary.go import go_functions
-from perfev.binary.symbols import ENTRY_FIELDS, Binding, SymbolType, string_at, symbol_section
+from perfev.binary.symbols import ENTRY_FIELDS, Binding, SymbolSection, SymbolType, string_at, symbol_section
 from perfev.tables.arrays import Array
 
 _LAST_ADDRESS = np.uint64(2**64 - 1)
@@ -77,12 +77,17 @@ def _alias_rank(alias: tuple[int, str]) -> tuple[bool, bool, int, int]:
     return binding == Binding.WEAK, binding == Binding.LOCAL, underscores, -len(name)
 
 
+def entries_of(elf: Elf, table: SymbolSection) -> Array:
+    """The entries of a symbol section, as an array of records."""
+    entry_type = np.dtype([(name, elf.prefix + code) for name, code in ENTRY_FIELDS[elf.bits].items()])
+    return np.frombuffer(table.entries, entry_type)
+
+
 def _from_table(elf: Elf, kind: SectionType) -> Functions | None:
     table = symbol_section(elf, kind)
     if table is None:
         return None
-    entry_type = np.dtype([(name, elf.prefix + code) for name, code in ENTRY_FIELDS[elf.bits].items()])
-    entries = np.frombuffer(table.entries, entry_type)
+    entries = entries_of(elf, table)
 
     # For each symbol, the end of its section, or 0 if that is not a section of code.
     ends = [(section.address + section.size) % 2**64 if section.is_code else 0 for section in elf.sections]

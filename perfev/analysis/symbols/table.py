@@ -40,6 +40,12 @@ class SymbolTable:
             self._names[number] = self._choose_name(aliases.tolist())
         return Labels(codes, [self._names[number] for number in hit])
 
+    def spans(self, addresses: Array) -> tuple[Array, Array]:
+        """The start and the size of the symbol that covers each address. Both are 0 where there is none."""
+        numbers = self.symbol_numbers(addresses)
+        none = np.zeros(1, np.uint64)  # _NO_SYMBOL picks the last item
+        return np.append(self._starts, none)[numbers], np.append(self._ends - self._starts, none)[numbers]
+
     def symbol_numbers(self, addresses: Array) -> Array:
         """A number for the symbol that covers each address, which tells apart two of one name. It is -1 for none."""
         if not len(self._starts):
