@@ -152,7 +152,13 @@ class Hotspots:
     def _tables(self) -> list[TextTable]:
         return [self._event_table(event, rows) for event, rows in self._events.items() if rows]
 
-    def _all_notes(self) -> list[str]:
+    def plain_rows(self) -> Iterator[list[str]]:
+        """The rows of all tables for a program to read: the event, the percentage, the samples and the keys."""
+        for event, rows in self._events.items():
+            for share, samples, *key in self._event_table(event, rows).rows:
+                yield [event, share.removesuffix("%"), samples.replace(",", ""), *key]
+
+    def all_notes(self) -> list[str]:
         notes = [*self._notes, *self.tally.notes()]
         if self._has_latencies:
             notes.append("shares are of the total latency, as in `perf mem report`")
@@ -171,12 +177,12 @@ class Hotspots:
 
     def __repr__(self) -> str:
         parts = [table.text() for table in self._tables()]
-        if notes := self._all_notes():
+        if notes := self.all_notes():
             parts.append("\n".join(notes))
         return "\n\n".join(parts)
 
     def _repr_html_(self) -> str:
-        notes = [TextTable(note, [], []) for note in self._all_notes()]
+        notes = [TextTable(note, [], []) for note in self.all_notes()]
         return "".join(table.html() for table in (*self._tables(), *notes))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:

@@ -8,6 +8,7 @@ from perfev.abi.attr import Attr, is_clock
 from perfev.abi.enums import SampleType
 from perfev.abi.event import Group
 from perfev.errors import EventError
+from perfev.events.resolve import resolve_all
 from perfev.frontends import time_events
 from perfev.frontends.event_choice import add_event_option, choose
 from perfev.frontends.parsing import Collect, Parser, UsageError
@@ -138,7 +139,7 @@ def open_sampler(options: argparse.Namespace, **keywords: Any) -> tuple[Sampler,
     return sampler, notes
 
 
-def _events_to_sample(asked: Sequence[str]) -> tuple[list[Group], list[str]]:
+def _events_to_sample(asked: Sequence[str | Group]) -> tuple[list[Group], list[str]]:
     """The events of ``-e``. Without any it is cycles, or else cpu-clock with a note that says why."""
     host = Host()
 
@@ -146,9 +147,9 @@ def _events_to_sample(asked: Sequence[str]) -> tuple[list[Group], list[str]]:
         Sampler(*names, target=Thread(), track=(), host=host).close()
 
     if asked:
-        for event in time_events.split_off(asked, host)[1]:
+        for event in time_events.split_off([each for each in asked if isinstance(each, str)], host)[1]:
             raise EventError(f"{event.name} can be counted by `perfev stat`, but not sampled; sample cpu-clock")
-        return choose(asked, (), try_out, host).groups, []
+        return resolve_all(asked, host), []
     choice = choose((), ("cycles", "cpu-clock"), try_out, host)
     return choice.groups[:1], [f"sampling {choice.events[0].name}; {note}" for note in choice.notes()]
 

@@ -11,13 +11,13 @@ from perfev.analysis.memory.remaps import remaps_of, with_remaps
 from perfev.analysis.spaces.locate import locate
 from perfev.analysis.spaces.replay import Tasks
 from perfev.analysis.spaces.sideband import Region, sideband_of
-from perfev.errors import warn
 from perfev.records.kinds import Mmap, Mmap2
 from perfev.records.recording import Recording
 from perfev.tables.arrays import Array
 
 SMALLEST_PAGE = 4096
 HEAP = "[heap]"
+NO_DATA_MAPPINGS = "this recording has no data mappings; add 'mmap_data' to track=, or -d to perf record"
 
 
 class DataMap:
@@ -69,10 +69,17 @@ class DataMap:
         """What was mapped at another address while that place was in use."""
         return self._mapping_in(self._space_of_place[place], address)
 
-    def warn_if_unmapped(self) -> None:
-        """Call it when some address is in no mapping."""
-        if all(mapping.executable for mapping in self.sideband.mappings):
-            warn("this recording has no data mappings; add 'mmap_data' to track=, or -d to perf record")
+    @cached_property
+    def lacks_mappings(self) -> bool:
+        """Whether some user address is in no mapping because only those of code were recorded."""
+        if not all(mapping.executable for mapping in self.sideband.mappings):
+            return False
+        return bool((self.is_unmapped & (self.located.addresses.view(np.int64) > 0)).any())
+
+    @cached_property
+    def is_unmapped(self) -> Array:
+        """For each location."""
+        return np.array([mapping is None for mapping in self.mappings], bool).take(self.located.place_numbers)
 
     @cached_property
     def _space_of_place(self) -> Array:

@@ -6,7 +6,14 @@ from perfev.errors import EventError
 from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
 
-_FLAGS = {"addr": "-d", "data_src": "-d", "phys_addr": "--phys-data", "data_page_size": "--data-page-size"}
+_FLAGS = {
+    "addr": "-d",
+    "data_src": "-d",
+    "phys_addr": "--phys-data",
+    "data_page_size": "--data-page-size",
+    "weight": "-W",
+    "cpu": "--sample-cpu",
+}
 
 
 def samples_with(data: Samples | Recording, function: str, columns: Iterable[str]) -> Samples:

@@ -49,4 +49,4 @@ def huge_page_gains(data: DataMap, objects: Objects) -> Columns:
     # A huge page that is mostly unused wastes memory, and takes longer to clear than the faults that it saves.
     would_gain = (misses > 0) | (columns["used"] >= 0.5)
     order = np.lexsort([-columns["samples"], -misses])
-    return gains[order[would_gain[order]]]
+    return gains[np.compress(would_gain[order], order)]

@@ -8,7 +8,7 @@ from perfev._util.text import did_you_mean
 from perfev.abi.enums import EventType
 from perfev.analysis.grouping import counts, distinct, run_starts, sums
 from perfev.analysis.memory.code import python_lines
-from perfev.analysis.memory.data_map import DataMap
+from perfev.analysis.memory.data_map import NO_DATA_MAPPINGS, DataMap
 from perfev.analysis.memory.fields import check_has_columns
 from perfev.analysis.memory.nodes import sampled_nodes
 from perfev.analysis.memory.objects import Objects
@@ -69,17 +69,17 @@ def object_totals(data: DataMap, objects: Objects, by: Sequence[str], symbolizer
     return Columns(table.columns, valid=table.valid, title=title, formats=_FORMATS)[order]
 
 
-def left_out_note(data: DataMap) -> str:
+def left_out_note(data: DataMap, *, with_loss: bool = True) -> str:
     """What a table's title says of the samples that it lacks."""
     samples = data.samples
-    notes = []
+    notes = [NO_DATA_MAPPINGS] if data.lacks_mappings else []
     if not data.has_address.all():
         traced = [number for number, event in enumerate(samples.events) if event.attr.type == EventType.TRACEPOINT]
         if count := np.count_nonzero(~data.has_address & ~is_one_of(samples["event"], traced)):
             notes.append(f"{count:,} samples without an address are left out")
-    if data.recording.lost:
+    if with_loss and data.recording.lost:
         notes.append(f"{data.recording.lost:,} samples were lost")
-    if data.recording.lost_sideband:
+    if with_loss and data.recording.lost_sideband:
         notes.append(f"{data.recording.lost_sideband:,} sideband records were lost, so some objects may be wrong")
     return "; ".join(notes)
 
@@ -154,10 +154,8 @@ def _with_traits(samples: Samples, sources: Sources | None, by: Sequence[str]) -
         columns["node"], valid["node"] = nodes, nodes >= 0
     elif "node" in by:
         raise StateError("this recording does not say which physical memory is on which NUMA node")
-    if isinstance(samples, Symbolized) and (lines := python_lines(samples)) is not None:
+    if isinstance(samples, Symbolized) and (lines := python_lines(samples, required="python_line" in by)) is not None:
         columns["python_line"] = lines
-    elif "python_line" in by:
-        raise EventError("these samples have no Python frames; record with call_graph='python' or --call-graph python")
     return samples.with_columns(valid=valid, **columns)
 
 

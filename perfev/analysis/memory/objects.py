@@ -7,7 +7,7 @@ import numpy as np
 
 from perfev.analysis.grouping import distinct, groups
 from perfev.analysis.memory.buffers import Buffer
-from perfev.analysis.memory.data_map import DataMap, end_of, is_inaccessible, is_private_memory
+from perfev.analysis.memory.data_map import NO_DATA_MAPPINGS, DataMap, end_of, is_inaccessible, is_private_memory
 from perfev.analysis.memory.heaps import heap_starts
 from perfev.analysis.memory.lifetimes import Lifetimes
 from perfev.analysis.memory.modules import Module, Modules
@@ -47,6 +47,8 @@ def objects_of(data: DataMap, buffers: list[Buffer], options: Options) -> Object
     finder.find_stacks(ThreadStacks(data.sideband))
     if buffers:
         finder.find_buffers(buffers, Lifetimes(data))
+    elif data.lacks_mappings:  # named buffers need no mappings, so with those it is only said in the title
+        warn(NO_DATA_MAPPINGS)
     return Objects(finder.table(), finder.numbers)
 
 
@@ -62,12 +64,9 @@ class _Finder:
         of_place = [self._of_mapping(*each, heaps) for each in zip(self._pids, data.mappings, strict=True)]
         of_location = np.array(of_place, np.int32)[located.place_numbers]
 
-        is_unmapped = np.array([mapping is None for mapping in data.mappings], bool)[located.place_numbers]
-        is_kernel = is_unmapped & (located.addresses.view(np.int64) < 0)
+        is_kernel = data.is_unmapped & (located.addresses.view(np.int64) < 0)
         if is_kernel.any():
             of_location[is_kernel] = self._number(_Object("[kernel]", "kernel", _NONE))
-        if (is_unmapped & ~is_kernel & (located.addresses != 0)).any():
-            data.warn_if_unmapped()
         self.numbers: Array = of_location.take(located.locations)
 
     def table(self) -> Columns:
@@ -82,7 +81,7 @@ class _Finder:
         }
         is_placed = np.array(sizes, bool)
         valid = {"pid": np.array(pids) >= 0, "address": is_placed, "bytes": is_placed}
-        return Columns(table, valid=valid | {"file": table["file"] != _NO_FILE})
+        return Columns(table, valid=valid | {"file": np.array(files, object) != _NO_FILE})
 
     def find_variables(self, modules: Modules) -> None:
         numbers: dict[tuple[int, Module], int] = {}
@@ -140,7 +139,8 @@ class _Finder:
         rows = np.flatnonzero(offsets < np.uint64(max(min(end, buffer.end) - buffer.start, 0)))
         if buffer.axes:
             rows = rows[buffer.holds(offsets[rows])]
-        return rows + among.start
+        rows += among.start
+        return rows
 
     def _give(self, buffer: Buffer, rows: Array) -> None:
         pids = self._data.samples["pid"][rows]

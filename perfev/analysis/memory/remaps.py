@@ -64,13 +64,14 @@ def with_remaps(sideband: Sideband, remaps: list[Remap]) -> Sideband:
     if not remaps:
         return sideband
     pids = [remap.record.pid for remap in remaps]
-    added = {
+    added: dict[str, list[int]] = {
         "ranks": [remap.rank for remap in remaps],
         "types": [RecordType.MMAP] * len(remaps),
         "pids": pids,
         "tids": [remap.record.tid for remap in remaps],
         "changed_spaces": pids,
-    } | {name: [NOBODY] * len(remaps) for name in ("parent_pids", "parent_tids", "named_threads")}
+        **{name: [NOBODY] * len(remaps) for name in ("parent_pids", "parent_tids", "named_threads")},
+    }
     columns = {name: np.append(getattr(sideband, name), values) for name, values in added.items()}
     order = np.argsort(columns["ranks"], kind="stable")
     records = [*sideband.records, *(remap.record for remap in remaps)]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from perfev.analysis.grouping import counts, distinct, sums
-from perfev.analysis.memory.data_map import DataMap
+from perfev.analysis.memory.data_map import NO_DATA_MAPPINGS, DataMap
 from perfev.analysis.memory.fields import samples_with
 from perfev.analysis.memory.nodes import sampled_nodes
 from perfev.analysis.memory.page_tables import PAGE
@@ -15,7 +15,7 @@ from perfev.analysis.symbolized import UNKNOWN
 from perfev.analysis.symbolizer import check_is_recording
 from perfev.analysis.symbols.machine import is_this_host
 from perfev.analysis.totals import totals
-from perfev.errors import StateError
+from perfev.errors import StateError, warn
 from perfev.records.columns import Columns
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
@@ -128,8 +128,8 @@ def _mappings_of_addresses(recording: Recording) -> tuple[Labels, Array, Array]:
     data = DataMap(recording)
     located = data.located
     mappings = data.mappings
-    if None in mappings:
-        data.warn_if_unmapped()
+    if data.lacks_mappings:
+        warn(NO_DATA_MAPPINGS)
 
     places = located.place_numbers[located.locations]
     names = Labels(places, [mapping.filename if mapping else UNKNOWN for mapping in mappings])

@@ -24,6 +24,8 @@ _COMMANDS = {
     "report": ("report", "show where the samples of a perf.data file fell"),
     "diff": ("diff", "show how two perf.data files differ"),
     "annotate": ("annotate", "show the source of a function, with each line's share of the samples"),
+    "mem": ("mem", "sample loads and stores, and show which objects they touched"),
+    "c2c": ("c2c", "sample loads and stores, and show the cache lines that cores fight over"),
     "convert": ("convert", "write a perf.data file in another format"),
 }
 

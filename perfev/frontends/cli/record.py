@@ -37,8 +37,8 @@ def _ring_sizes(text: str) -> dict[str, int]:
     return sizes
 
 
-def _parser() -> Parser:
-    parser = Parser("perfev record", "Sample events into a perf.data file.", "%(prog)s [options] [--] [command ...]")
+def record_parser(name: str = "perfev record", purpose: str = "Sample events into a perf.data file.") -> Parser:
+    parser = Parser(name, purpose, "%(prog)s [options] [--] [command ...]")
     add_sampling_options(parser)
     add = parser.add_argument
     add("-m", "--mmap-pages", type=_ring_sizes, default={}, metavar="SIZE", help="each ring, in pages or such as 16M")
@@ -49,7 +49,10 @@ def _parser() -> Parser:
 
 
 def main(arguments: Sequence[str]) -> int:
-    options = _parser().parse(arguments)
+    return record(record_parser().parse(arguments))
+
+
+def record(options: argparse.Namespace) -> int:
     _check_output_name(options.output)
     # If the recording goes to standard output, what the command prints must not be mixed into it.
     workload = Workload(options, stdout=sys.stderr.fileno() if is_standard_output(options.output) else None)

@@ -18,8 +18,8 @@ from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 
 _S = TypeVar("_S", bound=Samples)
-_FRAME_KEYS = "dso", "symbol", "path", "offset", "kind", "address", *SOURCE_KEYS
-_SYMBOLIZED_KEYS = "comm", *_FRAME_KEYS
+FRAME_KEYS = "dso", "symbol", "path", "offset", "kind", "address", *SOURCE_KEYS
+_SYMBOLIZED_KEYS = "comm", *FRAME_KEYS
 _PERF_KEYS = {"sym": "symbol", "srcfile": "file", "phys_daddr": "phys_addr", "daddr": "addr", "local_weight": "weight"}
 _ALWAYS_SHOWN = "event", "overhead", "sample", "samples", "share", "period"
 
@@ -57,7 +57,7 @@ def _parser() -> Parser:
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse(arguments)
     keys, children = options.sort, bool(options.children)
-    if children and not any(key in _FRAME_KEYS for key in keys):
+    if children and not any(key in FRAME_KEYS for key in keys):
         raise UsageError("--children needs symbol, dso, srcline or file among the keys of --sort.")
     source = Input(options, lines=options.lines or any(key in SOURCE_KEYS for key in keys))
     hotspots = Hotspots(keys, children=children, by_latency="mem" in keys, min_percent=options.percent_limit)

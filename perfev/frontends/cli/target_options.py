@@ -8,7 +8,7 @@ from perfev.frontends.values import duration, positive_duration, task_ids
 from perfev.targets import Cgroup, Cpus, Process, Targets, Thread, cpu_list_text
 
 
-def _cpus(text: str) -> list[int]:
+def cpu_list(text: str) -> list[int]:
     try:
         return list(Cpus(plain(text)).cpus or ())
     except ValueError:
@@ -38,7 +38,7 @@ def add_target_options(parser: Parser) -> None:
     processes = "running processes, such as 12,34, with their threads and later children"
     add("-p", "--pid", action=Collect, type=task_ids, metavar="PIDS", help=processes)
     add("-t", "--tid", action=Collect, type=task_ids, metavar="TIDS", help="running threads")
-    add("-C", "--cpu", action=Collect, type=_cpus, metavar="CPUS", help="everything on some CPUs, such as 0-3,8")
+    add("-C", "--cpu", action=Collect, type=cpu_list, metavar="CPUS", help="everything on some CPUs, such as 0-3,8")
     add("-G", "--cgroup", help="one cgroup, on every CPU")
     parser.add_argument("-i", "--no-inherit", action="store_true", help="leave out later threads and children")
 
