@@ -1,4 +1,4 @@
-"""How much of the memory that a command faults in comes as huge pages, and in which mappings.
+"""How much of the memory that a command faults in comes as huge pages, and which objects would gain from more.
 
 python examples/huge_page_report.py COMMAND [ARGUMENT ...]
 """
@@ -6,7 +6,7 @@ python examples/huge_page_report.py COMMAND [ARGUMENT ...]
 import sys
 
 import perfev
-from perfev import analysis
+from perfev import analysis, mem
 
 if len(sys.argv) < 2:
     sys.exit(__doc__)
@@ -21,9 +21,6 @@ with perfev.Sampler(
     pass
 
 print(analysis.by_page_size(sampler.recording), end="\n\n")
-mappings = analysis.by_mapping(sampler.recording)
-print(mappings[:10], end="\n\n")
-
-for row in mappings[(mappings["huge_samples"] == 0) & (mappings["samples"] >= 1024)]:
-    print(f"no huge page in {row['samples']:,} faults: {row['mapping']!r} at {row['address'] or 0:#x}")
+print(mem.by_object(sampler.recording)[:10], end="\n\n")
+print(mem.huge_page_gains(sampler.recording))
 sys.exit(command.returncode)

@@ -35,7 +35,17 @@ def test_huge_page_report(example):
             globals()[advice] = memory"""
     report = example("huge_page_report", *workload.python(code))
     assert int(re.search(r"^ *2 MiB +(\d+)", report, re.MULTILINE)[1]) >= 9
-    assert re.search(r"no huge page in 5,\d\d\d faults: '//anon'", report)
+    gains = re.findall(
+        r"^\[anon\] +anonymous +\d+ +(\d+) +(\d+) +100.0%", report.partition("would gain")[2], re.MULTILINE
+    )
+    assert gains in ([("4608", "9")], [("5120", "10")])
+
+
+@needs("perf_event", "huge_pages")
+def test_which_array(example):
+    objects, _, gains = example("which_array").partition("would gain")
+    assert re.search(r"^object .*\nscratch +buffer +8192 ", objects, re.MULTILINE)
+    assert re.findall(r"^(\w+) +buffer", gains, re.MULTILINE) == ["scratch"]
 
 
 @needs("perf_event", "root")

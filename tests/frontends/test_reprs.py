@@ -13,6 +13,7 @@ from perfev.frontends.hotspots import Hotspots
 from perfev.frontends.stat_table import Run, Stat
 
 from support import needs
+from support.accesses import DATA, HITM, Accesses
 from support.hosts import MadeUpMachine
 from support.workload import Pages
 
@@ -23,7 +24,7 @@ MAX_LINES, MAX_CHARACTERS = 70, 7000
 TABLES = {
     *("MetricValues", "MetricList"),
     *("Counts", "Samples", "Recording", "Metadata", "Columns", "EventList"),
-    *("Verdict", "Inspection", "Symbolized", "Pages", "Diagnosis", "Stat", "Hotspots"),
+    *("Verdict", "Inspection", "Symbolized", "Pages", "Contention", "Diagnosis", "Stat", "Hotspots"),
     *("Regions", "RegionCounts", "Measurement", "Comparison", "ProfileComparison"),
 }
 MODULES = perfev, perfev.analysis, perfev.mem, perfev.pebs, perfev.lbr, perfev.records
@@ -42,6 +43,13 @@ def made_up(kind):
     }
     fields = [field for field in dataclasses.fields(kind) if not field.kw_only]
     return kind(*(next((largest[name] for name in largest if name in str(field.type)), 1) for field in fields))
+
+
+def contended_lines():
+    script = Accesses(7).comm(7, HOSTILE)
+    for number in range(4000):
+        script.access(7, DATA + 2 * number, HITM, latency=100, phys=0x1000 + 2 * number)
+    return perfev.mem.contention(script.recording(), {HOSTILE: range(DATA, DATA + 4096)})
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +105,7 @@ def objects(tmp_path_factory):
             *(made_up(kind) for kind in records if dataclasses.is_dataclass(kind)),
             perfev.records.Branch(*[1] * len(perfev.records.Branch._fields)),
             perfev.pebs.inspect(recording),
+            contended_lines(),
             perfev.records.SampleId(),
             perfev.records.Registers(),
         ]

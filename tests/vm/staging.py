@@ -17,7 +17,7 @@ CALLERS_BUILDS = {
     "static": ["-fomit-frame-pointer", "-mbranch-protection=pac-ret+leaf+b-key", "-static"],
 }
 
-_FOLDERS = "perfev", "tests"
+_FOLDERS = "perfev", "tests", "examples"
 # Prints the compiler's arguments as the real build has them.
 _EMIT_EXTENSION = """
 import runpy, sys

@@ -7,8 +7,8 @@ import numpy as np
 from perfev.records.columns import Columns
 from perfev.tables.printing import MAX_CELL, TextTable
 
-_LINES_IN_DETAIL = 3
-_MOST_ROWS = 20
+_LINES_IN_DETAIL = 2
+_MOST_ROWS = 10
 _LINE_COLUMNS = (
     *("line", "object", "sharing", "contended", "share", "mean_latency", "loads", "stores", "readers", "writers"),
     *("processes", "address", "phys_addr"),

@@ -76,7 +76,8 @@ class ThreadStacks:
             keys += [number << 32, *(number << 32 | self._birth(tid) for tid in later)]
             owners += [first, *later]
         positions = np.searchsorted(keys, numbers.astype(np.int64) << 32 | rows, "right") - 1
-        return np.array(owners, np.int32).take(positions)
+        found: Array = np.array(owners, np.int32)[positions]
+        return found
 
     def _add(self, record: Mmap, end: int, owners: list[int]) -> None:
         self._number_of_record[id(record)] = self._number_at[record.pid, record.addr] = len(self.stacks)
