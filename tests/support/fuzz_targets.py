@@ -25,11 +25,7 @@ from perfev.perfdata import tracing_data
 from perfev.records.trace_columns import trace_columns
 from perfev.records.trace_format import parse_trace_format
 
-<<<<<<< HEAD
-from support import ROOT, encoding, metrics
-=======
-from support import ROOT, encoding, fuzz_tables
->>>>>>> 71bb46d (Ask perf for event tables, search descriptions, and compare with jevents.py)
+from support import ROOT, encoding, fuzz_tables, metrics
 from support.hosts import MadeUpMachine
 from support.jit import GO_MAGICS, DumpWriter, elf_with_go_table, go_table
 
@@ -88,7 +84,6 @@ def event_string(data):
             assert found.attrs and repr(found)
 
 
-<<<<<<< HEAD
 def formula(data):
     """Each line is a formula, which the others can use as f0, f1 and so on."""
     with tolerating(perfev.EventError), tolerating(perfev.UnsupportedError):
@@ -98,10 +93,10 @@ def formula(data):
         values = metrics.read(planned, collections.defaultdict(itertools.cycle([7, 0, (0, 0), (3, 5)]).__next__))
         assert repr(values)
         assert all(math.isfinite(each.value) if each.counted else each.reason for each in values.values())
-=======
+
+
 def vendor_tables(data):
     fuzz_tables.check(data, _host()[0])
->>>>>>> 71bb46d (Ask perf for event tables, search descriptions, and compare with jevents.py)
 
 
 def _dump_code(data):
@@ -205,10 +200,6 @@ def _decoder_input(attrs, records, order):
     return b"".join((*layouts, *records))
 
 
-<<<<<<< HEAD
 TARGETS = {"perfdata": perfdata, "trace_format": trace_format, "event_string": event_string, "formula": formula}
-=======
-TARGETS = {"perfdata": perfdata, "trace_format": trace_format, "event_string": event_string}
-TARGETS |= {"vendor_tables": vendor_tables}
->>>>>>> 71bb46d (Ask perf for event tables, search descriptions, and compare with jevents.py)
 TARGETS |= {"jitdump": jitdump, "gopclntab": gopclntab, "saved_names": saved_names}
+TARGETS |= {"vendor_tables": vendor_tables}
