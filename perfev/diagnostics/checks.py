@@ -213,7 +213,7 @@ def _vendor_names(host: Host) -> Check:
     except EventError as error:
         return Check(name, False, str(error), "point PERFEV_TABLES at a kernel's source, or unset it")
     if catalog.indexes:
-        detail = f"{events:,} events of this machine's PMUs are in {catalog.origin}"
+        detail = f"{catalog.origin}. This machine has PMUs for {events or 'none'} of their events"
         if not cache.is_writable():
             detail += f". Each process has to read them anew, since it cannot write to {cache.folder()}"
         return Check(name, True, detail)
