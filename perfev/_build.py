@@ -19,6 +19,7 @@ API_HEADERS = [
     "distinct.h",
     "scan.h",
     "row.h",
+    "spe.h",
     "unwind.h",
     "live_unwind.h",
 ]

@@ -17,14 +17,16 @@ _AUX_LEADER = "mem-loads-aux"
 _NEVER = 1 << 62  # a period of its own keeps the Sampler's rate from making the leader sample too
 _INTEL_LATENCIES = range(3, 1 << 16)
 _IBS_LATENCIES = range(128, 2049, 128)
+_SPE = "arm_spe"
+_SPE_FILTERS = {"mem-loads": "load_filter", "mem-stores": "store_filter"}
 
 
 def loads(min_latency: int | None = None, *, user_only: bool = False, host: Host | None = None) -> Event | Group:
     """The host's event for sampling loads, with ``addr``, ``data_src`` and ``weight``.
 
     The result is a Group where the CPU needs ``mem-loads-aux`` to lead. On AMD it is ``ibs_op``, which samples every
-    kind of instruction, so select the loads by :attr:`DataSource.op`. A Sampler that tracks mappings tracks those of
-    data too for this event.
+    kind of instruction, so select the loads by :attr:`DataSource.op`. On Arm it is the Statistical Profiling Extension.
+    A Sampler that tracks mappings tracks those of data too for this event.
 
     :param min_latency: keep only the loads that take more cycles. On a CPU that cannot do so, it is an error.
     :param user_only: leave out the kernel's loads.
@@ -70,6 +72,8 @@ def _memory_event(alias: str, latency: int, user_only: bool, host: Host) -> Even
         event = _on_core_pmus(alias, pmus, latency, user_only, host)
     elif "ibs_op" in host.pmus:
         event = _on_ibs(host.pmus["ibs_op"], latency, user_only, host)
+    elif pmus := [pmu for pmu in host.pmus.values() if pmu.family == _SPE and _SPE_FILTERS[alias] in pmu.term_names]:
+        event = _on_spe(alias, pmus, latency, user_only, host)
     else:
         cause, advice = _why_not(alias, host)
         raise UnsupportedError._because(
@@ -108,6 +112,16 @@ def _on_ibs(pmu: Pmu, latency: int, user_only: bool, host: Host) -> Event:
     return _parsed(pmu.name, terms, user_only, host)
 
 
+def _on_spe(alias: str, pmus: list[Pmu], latency: int, user_only: bool, host: Host) -> Event:
+    terms = [f"{_SPE_FILTERS[alias]}=1"]
+    if latency:
+        highest = min((1 << len(pmu.term("min_latency").bits)) - 1 for pmu in pmus)
+        if latency > highest:
+            raise EventError(f"min_latency goes up to {highest} on this CPU, not {latency}")
+        terms.append(f"min_latency={latency}")
+    return _parsed(_SPE, terms, user_only, host).named(alias)
+
+
 def _check_has_threshold(pmus: list[Pmu]) -> None:
     for pmu in pmus:
         if "ldlat" not in pmu.term_names:
@@ -124,7 +138,7 @@ def _parsed(name: str, terms: list[str], user_only: bool, host: Host) -> Event:
 def _why_not(alias: str, host: Host) -> tuple[str, str]:
     """The cause, and what to do instead."""
     if any(name.startswith("arm_spe") for name in host.pmus):
-        return "Arm SPE writes packets to an AUX area, not samples", "Record arm_spe// and decode it with perf"
+        return "this machine's Arm SPE has no filter for that", "Sample arm_spe//, and select by the op of data_src"
     names = " and ".join(pmu.name for pmu in host.core_pmus)
     cause = f"the PMU {names} has no {alias} event" if names else "this machine has no hardware PMU"
     return cause, "minor-faults gives the address of each first touch, and perfev.watch() each access to one word"

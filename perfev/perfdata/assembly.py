@@ -49,7 +49,9 @@ class Assembler:
 
         index = Index(index.sample_places, places[keep], index.other_ranks[keep])
         parts = description.own_data.parts if description.own_data else None
-        return Recording(decoder, index, description.metadata, self._loss(is_last), only=self._only, parts=parts)
+        recording = Recording(decoder, index, description.metadata, self._loss(is_last), only=self._only, parts=parts)
+        recording._from_packets = chunk.from_packets
+        return recording
 
     def _take_totals(self, decoder: Decoder, index: Index, rows: Array) -> list[int]:
         """Add up perf's totals among the LOST_SAMPLES records in those rows of the index, and give their rows."""

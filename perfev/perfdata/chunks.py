@@ -14,11 +14,12 @@ from perfev.perfdata.header import CutShort
 from perfev.perfdata.source import Input, zstd_module
 from perfev.records.decoder import Decoder
 from perfev.records.framing import Framing, frame
+from perfev.records.spe.events import FromPackets
 from perfev.records.store import ByteStore
 from perfev.tables.arrays import Array, allocate, is_one_of
 
 _COMPRESSED = RecordType.COMPRESSED, RecordType.COMPRESSED2
-_HANDLED = (*DESCRIBING_RECORDS, RecordType.EVENT_UPDATE, *_COMPRESSED)
+_HANDLED = (*DESCRIBING_RECORDS, RecordType.EVENT_UPDATE, RecordType.AUXTRACE_INFO, *_COMPRESSED)
 _PIPE_READ = 1 << 20
 _INFLATE_STEP = 1 << 20
 _MAX_INFLATED_RECORD = 64 << 20
@@ -31,6 +32,7 @@ class Chunk(NamedTuple):
     """Where it starts in the file, or where the compressed records that it came from do."""
     framing: Framing | None = None
     """The walk through its records, if one has been made already."""
+    from_packets: FromPackets | None = None
 
 
 class ChunkReader:

@@ -14,6 +14,7 @@ from perfev.perfdata.packing import Unpacker
 from perfev.records.decoder import MAX_EVENTS
 from perfev.records.event import RecordedEvent
 from perfev.records.metadata import Metadata
+from perfev.records.spe.events import spe_pmu_types, with_sample_fields
 from perfev.records.trace_format import TraceFormat
 
 # In pipe mode, these records stand in for the header. An EVENT_UPDATE also describes the file, if it gives a name.
@@ -32,6 +33,7 @@ class _Parsed(NamedTuple):
     events: tuple[RecordedEvent, ...]
     metadata: Metadata
     own_data: OwnData | None
+    spe_types: frozenset[int]
 
 
 class Description:
@@ -47,6 +49,7 @@ class Description:
         self._names_by_id: dict[int, str] = {}
         self._names_by_config: dict[int, str] = {}
         self._late_build_ids = bytearray()
+        self._spe_type: int | None = None
         self._parsed: _Parsed | None = None
 
     def add_attr(self, data: bytes, ids: tuple[int, ...]) -> None:
@@ -64,7 +67,7 @@ class Description:
             self._names_by_config[int.from_bytes(entry[:8], self.byteorder)] = decode(entry[8:])
 
     def take_in(self, record: bytes) -> None:
-        """Take in one of the DESCRIBING_RECORDS or an EVENT_UPDATE, together with any payload that follows it."""
+        """Take in one of the DESCRIBING_RECORDS, an EVENT_UPDATE or an AUXTRACE_INFO, with any payload after it."""
         reader = Unpacker(record, self.byteorder)
         record_type, _misc, size = reader.unpack("IHH")
         if record_type == RecordType.HEADER_ATTR:
@@ -81,6 +84,11 @@ class Description:
             # perf marks the end of the features with an empty one. BRANCH_STACK is the only real one that is empty.
             if number < MAX_FEATURES and (reader.remaining or number == Feature.BRANCH_STACK):
                 self.features[number] = reader.take(reader.remaining)
+        elif record_type == RecordType.AUXTRACE_INFO:
+            from perfev.records.spe.setup import trace_info
+
+            if info := trace_info(record, self.byteorder):
+                self._spe_type = info.pmu_type
         elif reader.u64() == UPDATE_NAME:
             id_ = reader.u64()
             self._names_by_id[id_] = decode(reader.take(reader.remaining))
@@ -96,6 +104,16 @@ class Description:
     def metadata(self) -> Metadata:
         metadata = self._parse().metadata
         return dataclasses.replace(metadata, truncated=True) if self.truncated else metadata
+
+    @property
+    def has_spe(self) -> bool:
+        """Whether the records so far show a trace of Arm SPE. Unlike the other properties, it parses nothing."""
+        return self._spe_type is not None
+
+    @property
+    def spe_types(self) -> frozenset[int]:
+        """The PMUs whose packets are to be made into samples. There are none unless the file has a trace of Arm SPE."""
+        return self._parse().spe_types
 
     @property
     def own_data(self) -> OwnData | None:
@@ -121,7 +139,8 @@ class Description:
         events = self._named_events()
         names = tuple(event.name for event in events)
         metadata = Metadata(**fields, event_names=names, features=features, byteorder=self.byteorder)
-        self._parsed = _Parsed(events, metadata, own)
+        spe_types = frozenset() if self._spe_type is None else spe_pmu_types(metadata) | {self._spe_type}
+        self._parsed = _Parsed(with_sample_fields(events, spe_types), metadata, own, spe_types)
         return self._parsed
 
     def _named_events(self) -> tuple[RecordedEvent, ...]:

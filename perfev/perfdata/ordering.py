@@ -11,6 +11,7 @@ import numpy as np
 
 from perfev.abi.enums import RecordType
 from perfev.errors import warn
+from perfev.perfdata import packets
 from perfev.perfdata.chunks import Chunk
 from perfev.perfdata.datafile import DataFile
 from perfev.perfdata.description import Description
@@ -54,12 +55,21 @@ class _Lane:
         self.settled = 0
         self._is_live = is_live
         self._newest = 0
+        self._trusts_rounds = True
         self._round_ends: deque[int] = deque(maxlen=2)  # the newest time at each of the last two round markers
         self._chunk_starts: deque[int] = deque(maxlen=window_chunks)  # a time just before each of the last chunks
 
+    def expect_late_samples(self, window_chunks: int) -> None:
+        """Go by a window from now on. Packets can wait in an AUX area for many rounds before the kernel shows them."""
+        if self._trusts_rounds:
+            self._trusts_rounds = False
+            self._round_ends.clear()
+            self._chunk_starts = deque(maxlen=window_chunks)
+
     def note(self, chunk: _Waiting) -> None:
         """Work out what is settled, now that this chunk has been read."""
-        self._round_ends.extend(max(time, self._newest) for time in chunk.round_times)
+        if self._trusts_rounds:
+            self._round_ends.extend(max(time, self._newest) for time in chunk.round_times)
         times = chunk.times[np.searchsorted(chunk.times, np.uint64(0), side="right") :]
         if len(times):
             self._newest = max(self._newest, int(times[-1]))
@@ -80,10 +90,14 @@ def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Chunk, bool]
     n_lanes = len(file.lanes)
     chunk_size = max(batch_size // n_lanes, min(batch_size, _LEAST_CHUNK))
     window_chunks = max(WINDOW // n_lanes // chunk_size, _LEAST_CHUNKS_IN_WINDOW)
-    lanes = [_Lane(file.chunks(lane, chunk_size), lane.is_live, window_chunks) for lane in file.lanes]
+    lanes = []
+    for reader in file.lanes:
+        chunks = packets.with_samples(file.chunks(reader, chunk_size), file.description, chunk_size)
+        lanes.append(_Lane(chunks, reader.is_live, window_chunks))
     waiting: list[_Waiting] = []
     file_offset = given_until = 0
     has_seen_time = has_warned = False
+    from_packets = None
     while lanes:
         lane = min(lanes, key=lambda lane: lane.settled)
         chunk = next(lane.chunks, None)
@@ -92,6 +106,9 @@ def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Chunk, bool]
         else:
             file_offset = chunk.file_offset
             newest = _Waiting(chunk, file.description)
+            if chunk.from_packets:
+                from_packets = chunk.from_packets
+                lane.expect_late_samples(max(packets.lateness(file.description) // chunk_size, window_chunks))
             lane.note(newest)
             if 0 < newest.first_sample_time < given_until and not has_warned:
                 has_warned = True
@@ -110,7 +127,7 @@ def ordered_runs(file: DataFile, batch_size: int) -> Iterator[tuple[Chunk, bool]
             waiting = [each for each in waiting if len(each.times)]
             is_last = not lanes and limit == settled
             if len(data) or is_last:
-                yield Chunk(data, file_offset), is_last
+                yield Chunk(data, file_offset, from_packets=from_packets), is_last
 
 
 def _steps_to(settled: int, waiting: list[_Waiting], n_lanes: int) -> list[int]:

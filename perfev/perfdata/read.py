@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from perfev.errors import EventError, FormatError
+from perfev.perfdata import packets
 from perfev.perfdata.assembly import Assembler
 from perfev.perfdata.budget import DEFAULT_MAX_RATIO
 from perfev.perfdata.chunks import Chunk
@@ -40,6 +41,7 @@ def load(
     with opened(source, partial, max_ratio) as file:
         chunk = _all_records(file)
         _check_has_events(file)
+        chunk = packets.whole_with_samples(chunk, file.description)
         return Assembler(file.description, only).recording(chunk, is_last=True)
 
 
@@ -92,6 +94,8 @@ def _batches(
             _check_has_events(file)
             batch = assembler.recording(chunk, is_last=is_last)
             if is_last or len(batch.samples) or len(batch._index.other_places):
+                if is_last and not has_given_a_batch:
+                    packets.note_is_whole(batch)
                 batch._is_later_batch = has_given_a_batch
                 has_given_a_batch = True
                 yield batch

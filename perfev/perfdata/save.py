@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from perfev.abi.enums import RecordType
+from perfev.perfdata import packets
 from perfev.perfdata.destination import Destination, writing
 from perfev.perfdata.inventory import mapped_build_ids
 from perfev.perfdata.writer import Layout
@@ -37,7 +38,7 @@ def _pieces(recording: Recording) -> Iterator[bytes | memoryview]:
     if recording._rewritten:
         decoder = decoder.patched(recording._index.sample_places, recording._rewritten)
     layout = Layout(recording.events, recording.metadata)
-    places = recording._index.merged()
+    places = packets.places_to_save(recording)
     places, types = _with_aux_set_up_first(places, decoder.types(places))
 
     # A marker after each round lets a reader give out what it has, instead of holding the whole file to sort it.

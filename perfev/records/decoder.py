@@ -207,12 +207,12 @@ class Decoder:
 
     def _item_type(self, name: str) -> np.dtype[Any]:
         if name == "read":
-            return _struct_dtype("pe_read_value")
+            return struct_dtype("pe_read_value")
         if name != "branch_stack":
             return np.dtype(COLUMNS[name].dtype)
         if any(BranchSampleType.COUNTERS in event.attr.branch_sample_type for event in self.events):
-            return _struct_dtype("pe_branch")
-        return _struct_dtype("pe_branch", up_to="counters")
+            return struct_dtype("pe_branch")
+        return struct_dtype("pe_branch", up_to="counters")
 
 
 def _check(result: int) -> None:
@@ -226,7 +226,7 @@ def _number(column: str) -> int:
     return int(getattr(lib, f"PE_{column.upper()}"))
 
 
-def _struct_dtype(name: str, *, up_to: str | None = None) -> np.dtype[Any]:
+def struct_dtype(name: str, *, up_to: str | None = None) -> np.dtype[Any]:
     """Describe a C struct to NumPy: all of it, or what comes before the field ``up_to``."""
     struct = ffi.typeof(f"struct {name}")
     size = ffi.offsetof(struct, up_to) if up_to else ffi.sizeof(struct)

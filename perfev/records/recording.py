@@ -25,6 +25,7 @@ from perfev.records.sample import Sample
 from perfev.records.sample_columns import DUMPS, SampleColumns
 from perfev.records.samples import Samples
 from perfev.records.sideband import MISC_AT
+from perfev.records.spe.events import FromPackets, spe_pmu_types, with_sample_fields
 from perfev.records.store import joined as joined
 from perfev.tables.arrays import Array, Column, Labels, Selection, as_selection, is_one_of, running_total
 from perfev.tables.lazy import LazyColumns
@@ -32,6 +33,7 @@ from perfev.tables.printing import Tabular, TextTable
 
 if TYPE_CHECKING:
     from perfev.records.kinds import Record
+    from perfev.records.spe.reader import PacketReader
 
 _R = TypeVar("_R")
 # A new time would need a new order, and a new id a new layout. The weights share one word, and a register ABI says
@@ -58,6 +60,8 @@ class Recording(Tabular):
     """Whether earlier batches had records, such as mappings, that are needed to explain this one's samples."""
     _is_selection = False
     """Whether ``select`` has left samples out."""
+    _from_packets: FromPackets | None = None
+    """Which samples were made from the packets of Arm SPE, if any were."""
 
     def __init__(
         self,
@@ -358,14 +362,24 @@ def decode_recording(
     metadata: Metadata,
     loss: Loss | None = None,
     parts: Mapping[str, bytes] | None = None,
+    packet_reader: PacketReader | None = None,
 ) -> Recording:
     """Make a Recording from buffers of whole records. It may keep the buffers, so they must not change afterwards.
 
     :param loss: what was lost. The default is what the LOST records among them say.
     :param parts: tagged data to keep with the recording; see ``Recording._with_parts``.
+    :param packet_reader: what has read the Arm SPE packets of the earlier batches, if this is a batch.
     """
-    decoder = Decoder(joined(pieces), events, metadata.byteorder)
+    spe_types = spe_pmu_types(metadata)
+    decoder = Decoder(joined(pieces), with_sample_fields(events, spe_types), metadata.byteorder)
+    from_packets = None
+    if any(event.attr.type in spe_types for event in events):
+        from perfev.records.spe.reader import PacketReader
+
+        decoder, from_packets = (packet_reader or PacketReader()).decode(decoder, metadata, spe_types)
     index, _, _ = index_of(decoder)
     if loss is None:
         loss = Loss(decoder.announced_lost(index.other_places))
-    return Recording(decoder, index, metadata, loss, parts=parts)
+    recording = Recording(decoder, index, metadata, loss, parts=parts)
+    recording._from_packets = from_packets
+    return recording

@@ -17,24 +17,24 @@ from support import CORPUS, ROOT, fuzz_targets
 from support.builds import build_copy
 
 WORK = ROOT / "build/fuzz"
-IN_C = "decoder", "unwinder"
+# The targets that need no Python, each with the files of the extension that it is built from.
+IN_C = {
+    "decoder": "scan locate decode order",
+    "unwinder": "cfi_entries cfi_rules cfi_expressions regions steps walk unwind_samples locate",
+    "spe": "spe",
+}
 SANITIZE = ["-g", "-O1", "-fno-sanitize-recover=all"]
 
 
-def build():
+def build(targets):
     native = ROOT / "perfev/_native"
-    sources = [ROOT / "tests/fuzz/decoder.c", *(native / f"{name}.c" for name in ("scan", "locate", "decode", "order"))]
-    names = "cfi_entries cfi_rules cfi_expressions regions steps walk unwind_samples locate"
-    unwinder = ["-DCACHE_BITS=3", ROOT / "tests/fuzz/unwinder.c", *(native / f"{name}.c" for name in names.split())]
     WORK.mkdir(parents=True, exist_ok=True)
-    subprocess.run(
-        ["clang", *SANITIZE, "-fsanitize=fuzzer,address,undefined", f"-I{native}", *sources, "-o", WORK / "decoder"],
-        check=True,
-    )
-    subprocess.run(
-        ["clang", *SANITIZE, "-fsanitize=fuzzer,address,undefined", f"-I{native}", *unwinder, "-o", WORK / "unwinder"],
-        check=True,
-    )
+    for target in IN_C.keys() & targets:
+        sources = [ROOT / f"tests/fuzz/{target}.c", *(native / f"{name}.c" for name in IN_C[target].split())]
+        flags = [*SANITIZE, "-fsanitize=fuzzer,address,undefined", "-DCACHE_BITS=3", f"-I{native}"]
+        subprocess.run(["clang", *flags, *sources, "-o", WORK / target], check=True)
+    if IN_C.keys() >= set(targets):
+        return
     # Atheris's runtime lacks UBSan's reporting, so in the extension a finding traps.
     flags = " ".join([*SANITIZE, "-fsanitize=fuzzer-no-link,address,undefined", "-fsanitize-trap=undefined"])
     build_copy(WORK / "package", CC="clang", LDSHARED="clang -shared", CFLAGS=flags)
@@ -81,6 +81,6 @@ parser.add_argument("targets", nargs="*", default=[*IN_C, *fuzz_targets.TARGETS]
 parser.add_argument("--seconds", type=int, default=600, help="for each target")
 parser.add_argument("--jobs", type=int, default=os.cpu_count())
 options = parser.parse_args()
-build()
+build(options.targets)
 with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
     sys.exit(any(list(pool.map(fuzz, options.targets, [options.seconds] * len(options.targets)))))

@@ -8,20 +8,13 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from vm import cache, debian
-from vm.tools import SetupError, require
 
 import perfev
 
-from support import CORPUS, needs, workload
+from support import CORPUS, current_perf, needs, workload
 from support.workload import Pages
 
 pytestmark = [needs("perf_event", "root", "workload", "program:perf"), pytest.mark.native]
-
-
-def unpack_current_perf(folder):
-    with debian.Archive("sid", debian.host_architecture(), folder / "apt") as archive:
-        archive.unpack(["linux-perf"], folder / "root")
 
 
 @pytest.fixture(scope="module", params=["installed", "sid"])
@@ -29,14 +22,7 @@ def perf_command(request):
     """The arguments that run perf, and the folder of its helper scripts if that is not the usual one."""
     if request.param == "installed":
         return ["perf"], None
-    try:
-        require(debian.HOST_NEEDS)
-        root = cache.cached("sid-perf", ["linux-perf", debian.host_architecture()], unpack_current_perf) / "root"
-    except SetupError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(f"needs perf from Debian sid: {error}")
-    return debian.command_in(root, "perf"), root / "usr/lib/perf-core"
+    return current_perf.command(), current_perf.root() / "usr/lib/perf-core"
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ from perfev.perfdata import tracing_data
 from perfev.records.trace_columns import trace_columns
 from perfev.records.trace_format import parse_trace_format
 
-from support import ROOT, encoding, fuzz_tables, metrics
+from support import ROOT, encoding, fuzz_tables, metrics, spe
 from support.hosts import MadeUpMachine
 from support.jit import GO_MAGICS, DumpWriter, elf_with_go_table, go_table
 
@@ -163,6 +163,9 @@ def seeds(target):
             rb"max(cpu_core@event\=0x3c\,ldlat\=3@k, min(cycles, imc@ticks@)) / source_count(imc@ticks@) ^ 1",
             b"ipc < 1 & has_event(cycles)\n(f0 + cpus_used) / duration_time\nf1 if strcmp_cpuid_str(0x410fd493) else 1",
         ]
+    if target == "spe":
+        rng = random.Random(0)
+        return [bytes([20]) + b"".join(bytes(spe.random_operation(rng, 5, 7)) for _ in range(n)) for n in (1, 4)]
     if target == "event_string":
         texts = ["cycles:upp", "{cs,L1-dcache-load-misses/period=5,name='a b'/k}:D", "cpu_core/mem-loads,ldlat=0x1e/P"]
         texts += [
@@ -189,6 +192,8 @@ def seeds(target):
     ]
     files = [make(*parts, order) for parts, order in made for make in (encoding.pipe_file, encoding.seekable_file)]
     stored = [path.read_bytes() for path in (STORED, STORED.with_name("version-2.data"))]
+    traces = [spe.busy_machine(rounds=1, most=2, contexts=False, order=order)[0] for order in ("little", "big")]
+    files += [traces[0].file(), traces[1].pipe()]
     return [*stored, encoding.pipe_file(made[0][0][0], sideband), *files]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import perfev
 from perfev import Attr, BranchSampleType, ReadFormat, SampleType, analysis, lbr, mem
 
-from support import ROOT, encoding
+from support import ROOT, encoding, ibs, spe
 
 _NUMA_TOPOLOGY = 14
 
@@ -37,6 +37,7 @@ def _with_every_field():
 def tables():
     """Each table, by the expression that gives it."""
     recording = _with_every_field()
+    with_ibs = perfev.load(io.BytesIO(ibs.random_file(ibs.ZEN_4, 2)))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", perfev.PerfevWarning)  # random addresses have no names
         symbolized = perfev.symbolize(recording)
@@ -57,6 +58,9 @@ def tables():
             "lbr.basic_blocks()": lbr.basic_blocks(recording),
             "mem.data_sources()": mem.data_sources(recording),
             "mem.latency_by_level()": mem.latency_by_level(recording),
+            "mem.spe_operations()": mem.spe_operations(perfev.load(io.BytesIO(spe.busy_machine(rounds=1)[0].file()))),
+            "mem.ibs_op()": mem.ibs_op(with_ibs),
+            "mem.ibs_fetch()": mem.ibs_fetch(with_ibs),
         }
 
 

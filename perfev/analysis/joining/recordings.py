@@ -73,7 +73,7 @@ def _check_can_join(runs: Sequence[Recording], *, has_new_ids: bool) -> None:
     events = [event for run in runs for event in run.events]
     if len(machines) > 1:
         reason = f"are of different architectures ({', '.join(sorted(' '.join(each).strip() for each in machines))})"
-    elif any(np.any(run._other_types == RecordType.AUXTRACE) for run in runs):
+    elif any(np.any(run._other_types == RecordType.AUXTRACE) for run in runs if not run._from_packets):
         reason = "have hardware traces, which are decoded by the settings of one run"
     elif len({run.metadata.tracing_data for run in runs} - {None}) > 1:
         reason = "describe their tracepoints differently"

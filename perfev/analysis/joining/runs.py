@@ -63,6 +63,9 @@ def joined_batches(batches: Sequence[Recording]) -> Recording:
     recording = assembled(pieces, last.events, last.metadata, loss, joined_parts([each._parts for each in batches]))
     recording._is_later_batch = all(batch._is_later_batch for batch in batches)
     recording._is_selection = any(batch._is_selection for batch in batches)
+    # Each batch may have had other samples than those of its own packets.
+    made = next((batch._from_packets for batch in batches if batch._from_packets), None)
+    recording._from_packets = made and made._replace(samples=None)
     return recording
 
 

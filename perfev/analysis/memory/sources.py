@@ -41,7 +41,8 @@ def misses_caches(source: DataSource) -> bool:
 
 
 def misses_tlb(source: DataSource) -> bool:
-    return source.tlb_hit is False or source.tlb == "walker"
+    """Arm SPE's word names the walker for every access, with a hit where no walk was needed."""
+    return source.tlb_hit is False or (source.tlb == "walker" and not source.tlb_hit)
 
 
 def knows_tlb(source: DataSource) -> bool:

@@ -8,6 +8,8 @@ from perfev.events.terms import with_term_set
 from perfev.host import Pmu
 
 _IBS_PERIOD_STEP = 16
+_SPE_PERIOD_STEP = 256
+_SPE_LONGEST_PERIOD = 2**32 - 1
 
 
 def is_ibs(pmu: Pmu | None) -> bool:
@@ -23,8 +25,8 @@ def for_driver(attr: Attr, pmu: Pmu | None, *, is_per_cpu: bool, frequency: int)
         # The hardware drops the low bits. Samples without the period field take it from the attr, which must be true.
         if not attr.freq and attr.sample_period > _IBS_PERIOD_STEP:
             attr = attr.replace(sample_period=attr.sample_period - attr.sample_period % _IBS_PERIOD_STEP)
-    if pmu.name.startswith("arm_spe") and SampleType.PHYS_ADDR in attr.sample_type:
-        attr = with_term_set(attr, pmu, "pa_enable")  # the packets have no physical address without it
+    if pmu.name.startswith("arm_spe"):
+        attr = _for_spe(attr, pmu)
     if pmu.name == "intel_pt" and is_per_cpu:
         attr = with_term_set(attr, pmu, "tsc")  # a decoder needs times to tell which task a CPU's trace is of
     if pmu.name == "trace_imc":
@@ -35,6 +37,19 @@ def for_driver(attr: Attr, pmu: Pmu | None, *, is_per_cpu: bool, frequency: int)
         # It is the AUX area that is overwritten and not the ring, whose records must say whose trace they announce.
         attr = attr.replace(write_backward=False, sample_type=attr.sample_type | SampleType.TID | SampleType.CPU)
     return attr
+
+
+def _for_spe(attr: Attr, pmu: Pmu) -> Attr:
+    """The packets have a time and a physical address only if a term asks for it."""
+    if SampleType.TIME in attr.sample_type:
+        attr = with_term_set(attr, pmu, "ts_enable")
+    if SampleType.PHYS_ADDR in attr.sample_type:
+        attr = with_term_set(attr, pmu, "pa_enable")
+    if attr.freq or not attr.sample_period:
+        return attr
+    # The driver rounds the period, and the samples take theirs from the attr.
+    period = min(max(attr.sample_period, _SPE_PERIOD_STEP), _SPE_LONGEST_PERIOD)
+    return attr.replace(sample_period=period - period % _SPE_PERIOD_STEP)
 
 
 def with_exclusions_applied(attr: Attr, pmu: Pmu | None) -> Attr:

@@ -8,7 +8,7 @@ from perfev.abi.event import Event, EventLike, Group
 from perfev.errors import TargetError
 from perfev.events.resolve import resolve_all
 from perfev.host import Host
-from perfev.live.plan import counting, rules, top_down
+from perfev.live.plan import counting, rules, spe, top_down
 from perfev.live.plan.groups import Member, PlannedGroup, Purpose, split_by_pmu
 from perfev.live.plan.options import SamplingOptions
 from perfev.targets import Targets, check_targets
@@ -32,6 +32,7 @@ def make_plan(events: Iterable[EventLike], options: SamplingOptions | None, targ
     """
     check_targets(target)
     asked = [Group(tuple(map(_on_online_pmus, group.events))) for group in resolve_all(events, host)]
+    asked, warnings = spe.with_one_event(asked, host)
     user_events = tuple(event for group in asked for event in group.events)
     for event in user_events:
         rules.check(event, target, is_sampling=options is not None)
@@ -47,7 +48,8 @@ def make_plan(events: Iterable[EventLike], options: SamplingOptions | None, targ
         groups = sampling.for_sampling(groups, options, target, host)
         rules.check_fields(groups)
         groups += sideband.groups_for(groups, options, target)
-    return Plan(user_events, tuple(groups), tuple(rules.warnings_about(groups, is_sampling=options is not None)))
+    warnings += rules.warnings_about(groups, is_sampling=options is not None)
+    return Plan(user_events, tuple(groups), tuple(warnings))
 
 
 def _on_online_pmus(event: Event) -> Event:

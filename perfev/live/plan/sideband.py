@@ -70,6 +70,9 @@ def _needed_by(members: list[Member], asked: set[str], target: Targets) -> set[s
             bits.add("mmap_data")
         if member.encoding.pmu == "intel_pt" and not isinstance(target, Thread):
             bits.add("context_switch")
+        # The packets name their thread only with privilege, and only on some kernels.
+        if (member.encoding.pmu or "").startswith("arm_spe") and asked and not isinstance(target, Thread):
+            bits.add("context_switch")
     return bits
 
 

@@ -6,14 +6,17 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from perfev._util.lazy import cached_property
 from perfev.live.sampling.capture import Capture
 from perfev.live.session import POLL_SECONDS
 from perfev.records.event import Loss
+from perfev.records.spe.events import spe_pmu_types
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
     from perfev.records.recording import Recording
+    from perfev.records.spe.reader import PacketReader
 
 
 class BatchSource:
@@ -60,6 +63,15 @@ class BatchSource:
         if not capture.is_running:
             self._last_start_given = capture.n_starts
 
+    @cached_property
+    def _packet_reader(self) -> PacketReader | None:
+        """The packets of Arm SPE need the sideband of earlier batches, so one reader sees them all."""
+        if not spe_pmu_types(self.capture.metadata):
+            return None
+        from perfev.records.spe.reader import PacketReader
+
+        return PacketReader()
+
     def _decode(self, loss: Loss) -> Recording:
         from perfev.records.recording import decode_recording
 
@@ -67,7 +79,7 @@ class BatchSource:
         pieces = capture.held
         if self._has_given_records and capture.preamble:
             pieces = [capture.preamble, *pieces]
-        batch = decode_recording(pieces, capture.events, capture.metadata, loss)
+        batch = decode_recording(pieces, capture.events, capture.metadata, loss, packet_reader=self._packet_reader)
         batch._is_later_batch = self._has_given_records
         self._has_given_records = self._has_given_records or bool(capture.held)
         return batch

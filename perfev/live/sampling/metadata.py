@@ -24,7 +24,7 @@ def describe(host: Host) -> Metadata:
         arch=system.machine,
         perf_version=f"perfev {__version__}",
         cpu_description=cpu.get("model name") or cpu.get("cpu"),
-        cpuid=",".join(map(str, x86_id)) if all(x86_id) else None,
+        cpuid=",".join(map(str, x86_id)) if all(x86_id) else _arm_id(host),
         cpus_available=host.online_cpus[-1] + 1 if has_cpus else None,
         cpus_online=len(host.online_cpus) if has_cpus else None,
         total_memory=_kibibytes(host.read("proc/meminfo"), "MemTotal") or None,
@@ -37,6 +37,11 @@ def describe(host: Host) -> Metadata:
         pmu_caps={name: caps for name, pmu in host.pmus.items() if (caps := pmu.caps)},
         pmu_cpus={pmu.name: pmu.cpus for pmu in host.core_pmus if pmu.cpus and host._has_core_types},
     )
+
+
+def _arm_id(host: Host) -> str | None:
+    """The MIDR register, as perf stores it. It says what the data sources in the packets of Arm SPE mean."""
+    return host.read("sys/devices/system/cpu/cpu0/regs/identification/midr_el1")
 
 
 def _first_cpu(host: Host) -> dict[str, str]:

@@ -1,12 +1,13 @@
 """AMD's instruction-based sampling. In Linux 6.12 it cannot leave out a mode, and it rounds a period to 16s."""
 
 import mmap
+import re
 
 import pytest
 from vm.inside import sysctl
 from vm.simpmu import cpu
 from vm.simpmu.cpu import Source
-from vm.x86.common import Page, bare_sampler, record
+from vm.x86.common import Page, bare_sampler, perf, record
 
 import perfev
 from perfev import Cpus, Process, Sampler, Thread, mem, pebs
@@ -38,6 +39,28 @@ def test_loads_have_their_addresses_levels_and_latencies():
     assert samples["data_page_size"].tolist() == [mmap.PAGESIZE] * 5
     assert mem.levels(samples).tolist() == ["L1", "L2", "L3", "RAM", "remote RAM"]
     assert samples["weight"].tolist() == [0, 14, 60, 300, 500]  # only a miss is timed
+
+
+def test_the_raw_registers_give_typed_columns(tmp_path):
+    page = Page()
+    steps = [
+        cpu.load(cpu.IP + number, page.address + 64 * number, source, latency, events=PERIOD)
+        for number, (source, latency) in enumerate(LATENCIES.items())
+    ]
+    for event in "cycles:pp", "ibs_op//":
+        recording = record(event, steps, period=PERIOD, fields="ip,raw")
+        table = mem.ibs_op(recording)
+        assert table["ip"].tolist() == [step.ip for step in steps]
+        assert table["addr"].tolist() == [step.addr for step in steps]
+        assert table["phys_addr"].tolist() == [page.physical_address + 64 * n for n in range(5)]
+        assert table["source"].tolist() == ["unknown", "unknown", "local cache", "DRAM", "DRAM"]
+        assert table["remote_node"].tolist() == [False, False, False, False, True]
+        assert table["miss_latency"].tolist() == [0, 14, 60, 300, 500]
+
+    perfev.save(recording, tmp_path / "perf.data")
+    dump = perf("report", "-D", "-i", tmp_path / "perf.data")
+    for label, name in ("DcMiss", "l1_miss"), ("L2Miss", "l2_miss"), ("DcMissLat", "miss_latency"):
+        assert list(map(int, re.findall(rf" {label} +(\d+)", dump))) == table[name].tolist()
 
 
 def test_every_kind_of_instruction_is_sampled():
