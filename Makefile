@@ -6,7 +6,7 @@ SUFFIX := $(shell $(PYTHON) -c 'from sysconfig import get_config_var as v; print
 EXTENSION := perfev/_native/_ffi$(SUFFIX)
 NATIVE := $(wildcard perfev/_native/*.[ch]) perfev/_build.py setup.py
 
-.PHONY: demo test lint bench docs stress fuzz test-vm test-dist kernel-source dev clean
+.PHONY: demo test lint bench docs stress fuzz test-vm test-dist test-release kernel-source dev clean
 
 demo: $(EXTENSION)
 	$(BIN)/python examples/page_map.py
@@ -38,6 +38,9 @@ fuzz: dev
 test-dist: dev
 	$(BIN)/python -m pip install --quiet abi3audit auditwheel build patchelf
 	$(BIN)/python -m tests.dist $(ARGS)
+
+test-release: dev
+	$(BIN)/python -m pytest tests/release $(ARGS)
 
 test-vm: dev
 	$(BIN)/python -m tests.vm $(ARGS)

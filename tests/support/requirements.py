@@ -11,6 +11,7 @@ import mmap
 import os
 import platform
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -19,8 +20,11 @@ import perfev
 from perfev.events import libpfm
 from perfev.host import tasks
 
-from support import CORPUS
+from support import CORPUS, ROOT
 from support.vendors import KERNEL_SOURCE
+
+RELEASE = "869a38d156b1a059bc6fec8bdb8b43708fdd132a"
+"""The commit of the first release."""
 
 
 def _opens(kind, *events, **keywords):
@@ -52,6 +56,11 @@ def _has_cgroups():
     return bool(root) and os.access(root, os.W_OK)
 
 
+def _has_release():
+    argv = ["git", "cat-file", "-e", RELEASE]
+    return bool(shutil.which("git")) and subprocess.run(argv, cwd=ROOT, capture_output=True).returncode == 0
+
+
 # name: (probe, what it is, whether CI has it)
 _REQUIREMENTS = {
     "perf_event": (lambda: _opens(perfev.Counters, "dummy:u"), "perf_event_open", True),
@@ -60,6 +69,7 @@ _REQUIREMENTS = {
     "tracefs": (_has_tracefs, "a readable tracefs", True),
     "corpus": (CORPUS.is_dir, "the corpus of outside recordings (PERFEV_CORPUS)", True),
     "kernel_source": ((KERNEL_SOURCE / "tools").is_dir, "the kernel's source (make kernel-source)", True),
+    "release": (_has_release, "a git history that goes back to the first release", True),
     "workload": (lambda: "PERFEV_WORKLOAD" in os.environ or bool(shutil.which("cc")), "a C compiler", True),
     "libpfm": (libpfm.is_installed, "libpfm4", True),
     "libdw": (lambda: bool(importlib.util.find_spec("_drgn") or ctypes.util.find_library("dw")), "libdw", True),
