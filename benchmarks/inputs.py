@@ -59,12 +59,12 @@ def fault_recording(lab: Lab, samples: int, more_fields: Sequence[str] = ()) -> 
 
 
 def branch_recording(lab: Lab, samples: int, program: Path | None = None, code: range = _CODE) -> Path:
-    """Samples with made-up branch stacks, so that no PMU is needed. The file has one attr and no feature sections.
+    """Samples with made-up branch stacks, so that no PMU is needed.
 
     Each stack is a stretch of one long way through ``code``. If that is a program's, the program is mapped.
     """
     fields = SampleType.IP | SampleType.TID | SampleType.TIME | SampleType.CPU | SampleType.BRANCH_STACK
-    attr = bytes(perfev.Attr(sample_period=1, sample_type=fields, branch_sample_type=perfev.BranchSampleType.ANY))
+    attr = perfev.Attr(sample_period=1, sample_type=fields, branch_sample_type=perfev.BranchSampleType.ANY)
     record_type = np.dtype(
         [
             *(("type", "u4"), ("misc", "u2"), ("size", "u2"), ("ip", "u8"), ("pid", "u4"), ("tid", "u4")),
@@ -93,14 +93,18 @@ def branch_recording(lab: Lab, samples: int, program: Path | None = None, code: 
         body = struct.pack("=iiQQQ24xII", 1000, 1000, start, code.stop - start, start - _LOAD_ADDRESS, 5, 2) + name
         mapping = struct.pack("=IHH", perfev.RecordType.MMAP2, perfev.CpuMode.USER, 8 + len(body)) + body
 
+    return write_made_up(lab.folder / f"branches-{samples}.data", attr, records, mapping)
+
+
+def write_made_up(path: Path, attr: perfev.Attr, records: np.ndarray, first: bytes = b"") -> Path:
+    """A file with one attr and no feature sections. ``first`` is records to put before those of the array."""
     header = struct.Struct("=8s8Q32x")
     # An older perf refuses an attr that is larger than its own, so this has the size of Linux 5.13's. An empty list
     # of ids follows it.
-    attr = attr[:4] + struct.pack("=I", 128) + attr[8:128] + bytes(16)
-    attr_section, data_section = (header.size, len(attr)), (header.size + len(attr), len(mapping) + records.nbytes)
+    entry = bytes(attr)[:4] + struct.pack("=I", 128) + bytes(attr)[8:128] + bytes(16)
+    attr_section, data_section = (header.size, len(entry)), (header.size + len(entry), len(first) + records.nbytes)
     magic = struct.pack("=Q", int.from_bytes(b"PERFILE2", "little"))
-    path = lab.folder / f"branches-{samples}.data"
     with path.open("wb") as file:
-        file.write(header.pack(magic, header.size, len(attr), *attr_section, *data_section, 0, 0) + attr + mapping)
+        file.write(header.pack(magic, header.size, len(entry), *attr_section, *data_section, 0, 0) + entry + first)
         records.tofile(file)
     return path
