@@ -27,7 +27,7 @@ from perfev.records.samples import Samples
 from perfev.records.sideband import MISC_AT
 from perfev.records.spe.events import FromPackets, spe_pmu_types, with_sample_fields
 from perfev.records.store import joined as joined
-from perfev.tables.arrays import Array, Column, Labels, Selection, as_selection, is_one_of, running_total
+from perfev.tables.arrays import Array, Column, Labels, Selection, as_selection, is_one_of
 from perfev.tables.lazy import LazyColumns
 from perfev.tables.printing import Tabular, TextTable
 
@@ -173,9 +173,10 @@ class Recording(Tabular):
         keep[as_selection(rows)] = True
         index = self._index
         part = copy.copy(self)
-        part._index = Index(index.sample_places[keep], index.other_places, running_total(keep)[index.other_ranks])
-        part._rewritten = {name: values[keep] for name, values in self._rewritten.items()}
-        part.samples = self.samples[keep]
+        kept = np.flatnonzero(keep)
+        part._index = Index(index.sample_places[kept], index.other_places, kept.searchsorted(index.other_ranks))
+        part._rewritten = {name: values[kept] for name, values in self._rewritten.items()}
+        part.samples = self.samples[kept]
         part._is_selection = self._is_selection or not keep.all()
         return part
 

@@ -40,7 +40,7 @@ def _virtual_pages(data: DataMap) -> tuple[Array, int]:
     of_location = np.array(of_place, np.int32)[located.place_numbers]
     of_location[located.addresses.view(np.int64) < 0] = _KERNEL
     examples, pages = distinct(of_location, located.addresses - np.array(biases, np.uint64)[located.place_numbers])
-    return pages.take(located.locations), len(examples)
+    return pages.take(data.locations), len(examples)
 
 
 def _programs(data: DataMap) -> dict[int, int]:

@@ -55,11 +55,9 @@ class DataMap:
         return mask
 
     @cached_property
-    def examples(self) -> Array:
-        """For each location, the row of a sample in it."""
-        rows = np.empty(len(self.located.addresses), np.int32)
-        rows[self.located.locations] = np.arange(len(self.samples), dtype=np.int32)
-        return rows
+    def locations(self) -> Array:
+        """The location of each sample, in the type that NumPy would otherwise convert it to for each look-up."""
+        return self.located.locations.astype(np.intp)
 
     def mapping_of(self, region: Region | None) -> Mmap | None:
         """The same region, or for one that mremap made, a copy of its source at the new address."""
@@ -83,8 +81,10 @@ class DataMap:
 
     @cached_property
     def _space_of_place(self) -> Array:
+        of_location = np.empty(len(self.located.addresses), np.int32)
+        of_location[self.locations] = self._space_numbers
         numbers = np.empty(len(self.mappings), np.int32)
-        numbers[self.located.place_numbers] = self._space_numbers[self.examples]
+        numbers[self.located.place_numbers] = of_location
         return numbers
 
     def _mapping_in(self, space_number: int, address: int) -> Mmap | None:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from perfev._util.text import printable
 from perfev.analysis.memory.data_map import SMALLEST_PAGE, DataMap, end_of, is_private_memory
 from perfev.analysis.spaces.locate import Place
@@ -14,16 +16,21 @@ from perfev.analysis.symbols.variables import Variables, load_variables
 from perfev.binary.search import Search, Unusable
 from perfev.errors import Message, warn
 from perfev.records.kinds import Mmap
+from perfev.tables.arrays import Array
 
 
 class Module(NamedTuple):
-    """A loaded ELF file. An address in it, less ``bias``, is the address that its symbols use."""
+    """A loaded ELF file."""
 
     path: str
     bias: int
     start: int
     end: int
     variables: SymbolTable | None
+
+    def own(self, addresses: Array) -> Array:
+        """Addresses in memory as those that its symbols use."""
+        return addresses - np.uint64(self.bias % 2**64)
 
 
 class Modules:

@@ -36,7 +36,7 @@ def sampled_nodes(samples: Samples) -> Array | None:
     """The node of each sample's ``phys_addr``. None if the recording does not say where its memory is."""
     metadata = samples.metadata
     if len(metadata.numa_nodes) == 1:
-        return np.where(samples.valid("phys_addr"), metadata.numa_nodes[0].node, -1)
+        return np.where(samples.valid("phys_addr"), np.int32(metadata.numa_nodes[0].node), np.int32(-1))
     if metadata.memory_topology:
         return nodes_of(samples["phys_addr"], metadata.memory_topology)
     return None

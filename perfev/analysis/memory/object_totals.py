@@ -57,8 +57,7 @@ def object_totals(data: DataMap, objects: Objects, by: Sequence[str], symbolizer
     if "srcline" in keys:
         short = short_srclines(table.totals["srcline"])
         table.add("srcline", Labels.of([short[text] for text in table.totals["srcline"]]))
-    events = np.zeros(table.count, np.int32)
-    events[result.groups] = samples.event_names.codes
+    events = table.totals["event"].codes if "event" in table.totals else np.zeros(table.count, np.int32)
     _add_figures(table, samples, sources, events)
     table.add_from(described, ["pid", "address", "bytes", "file"])
 
@@ -105,6 +104,8 @@ class _Table:
 
     def cells(self, codes: Array, code_count: int) -> tuple[Array, Array, Array]:
         """Each pair of a group and a code that occurs: the group, the code, and how many samples have both."""
+        if code_count == 1:
+            return np.arange(self.count), np.zeros(self.count, np.intp), self.totals["samples"]
         if self.count * code_count > _FEW_CELLS:
             examples, cells = distinct(self.groups, codes)
             return self.groups[examples], codes[examples], counts(cells, len(examples))
@@ -163,7 +164,7 @@ def _add_figures(table: _Table, samples: Samples, sources: Sources | None, event
     """A figure is left out if no sample has what it needs, and is null for a row in which none has."""
     if "weight" in samples and samples["weight"].any():
         latencies = sums(table.groups, samples["weight"], table.count)
-        timed = counts(table.groups[samples["weight"] > 0], table.count)
+        timed = table.totals["samples"] - counts(table.groups[samples["weight"] == 0], table.count)
         of_event = sums(events, latencies, len(samples.events))[events]
         table.add("latency", latencies, timed > 0)
         table.add("latency_share", latencies / np.maximum(of_event, 1), timed > 0)

@@ -7,7 +7,14 @@ import numpy as np
 
 from perfev.analysis.grouping import distinct, groups
 from perfev.analysis.memory.buffers import Buffer
-from perfev.analysis.memory.data_map import NO_DATA_MAPPINGS, DataMap, end_of, is_inaccessible, is_private_memory
+from perfev.analysis.memory.data_map import (
+    NO_DATA_MAPPINGS,
+    SMALLEST_PAGE,
+    DataMap,
+    end_of,
+    is_inaccessible,
+    is_private_memory,
+)
 from perfev.analysis.memory.heaps import heap_starts
 from perfev.analysis.memory.lifetimes import Lifetimes
 from perfev.analysis.memory.modules import Module, Modules
@@ -42,8 +49,7 @@ class _Object(NamedTuple):
 
 def objects_of(data: DataMap, buffers: list[Buffer], options: Options) -> Objects:
     """Every sample starts in its mapping. Variables, stacks and named buffers then take the samples that are theirs."""
-    finder = _Finder(data)
-    finder.find_variables(Modules(data, options))
+    finder = _Finder(data, Modules(data, options))
     finder.find_stacks(ThreadStacks(data.sideband))
     if buffers:
         finder.find_buffers(buffers, Lifetimes(data))
@@ -53,7 +59,7 @@ def objects_of(data: DataMap, buffers: list[Buffer], options: Options) -> Object
 
 
 class _Finder:
-    def __init__(self, data: DataMap) -> None:
+    def __init__(self, data: DataMap, modules: Modules) -> None:
         self._data = data
         self._addresses = data.samples["addr"]
         self._objects: list[_Object] = []
@@ -67,7 +73,7 @@ class _Finder:
         is_kernel = data.is_unmapped & (located.addresses.view(np.int64) < 0)
         if is_kernel.any():
             of_location[is_kernel] = self._number(_Object("[kernel]", "kernel", _NONE))
-        self.numbers: Array = of_location.take(located.locations)
+        self.numbers = self._with_variables(of_location, modules)
 
     def table(self) -> Columns:
         names, kinds, pids, addresses, sizes, files = zip(*self._objects, strict=True) if self._objects else [()] * 6
@@ -83,20 +89,35 @@ class _Finder:
         valid = {"pid": np.array(pids) >= 0, "address": is_placed, "bytes": is_placed}
         return Columns(table, valid=valid | {"file": np.array(files, object) != _NO_FILE})
 
-    def find_variables(self, modules: Modules) -> None:
+    def _with_variables(self, of_location: Array, modules: Modules) -> Array:
+        """The object of each sample, from that of each location."""
         numbers: dict[tuple[int, Module], int] = {}
         of_place = np.full(len(self._pids), _NONE, np.int32)
         for place, pid in enumerate(self._pids):
             if module := modules.at(place):
                 of_place[place] = numbers.setdefault((pid, module), len(numbers))
         loaded = list(numbers)
-        rows, module_numbers = self._samples_in(of_place, [module.end for _, module in loaded])
-        examples, spots = distinct(module_numbers, self._addresses[rows])
-        addresses = self._addresses[rows[examples]]
+        module_numbers = self._numbers_of_locations(of_place, [module.end for _, module in loaded])
+
+        # Most pages lie wholly in one variable, or in none. Only on the others does each address need a look-up.
+        pages = self._data.located.addresses
+        inside = np.flatnonzero(module_numbers != _NONE)
+        is_divided = np.zeros(len(pages), bool)
+        for number, positions in groups(module_numbers[inside]):
+            (pid, module), own = loaded[number], inside[positions]
+            of_location[own] = self._in_module(pid, module, pages[own])
+            if module.variables:
+                is_divided[own] = module.variables.changes_within(module.own(pages[own]), SMALLEST_PAGE)
+        of_sample: Array = of_location.take(self._data.locations)
+
+        rows = self._rows_in(is_divided)
+        locations = self._data.locations[rows]
+        examples, spots = distinct(locations, self._addresses[rows])
         of_spot = np.empty(len(examples), np.int32)
-        for number, own in groups(module_numbers[examples]):
-            of_spot[own] = self._in_module(*loaded[number], addresses[own])
-        self.numbers[rows] = of_spot[spots]
+        for number, own in groups(module_numbers[locations[examples]]):
+            of_spot[own] = self._in_module(*loaded[number], self._addresses[rows[examples[own]]])
+        of_sample[rows] = of_spot[spots]
+        return of_sample
 
     def find_stacks(self, threads: ThreadStacks) -> None:
         of_place = np.full(len(self._pids), _NONE, np.int32)
@@ -104,7 +125,9 @@ class _Finder:
             number = threads.number_of(mapping) if mapping else None
             if mapping and number is not None and is_inaccessible(self._data.neighbour(place, mapping.addr - 1)):
                 of_place[place] = number
-        rows, numbers = self._samples_in(of_place, [stack.end for stack in threads.stacks])
+        stack_numbers = self._numbers_of_locations(of_place, [stack.end for stack in threads.stacks])
+        rows = self._rows_in(stack_numbers != _NONE)
+        numbers = stack_numbers[self._data.locations[rows]]
         pids = self._data.samples["pid"][rows]
         owners = threads.owners(numbers, rows, pids, self._data.samples["tid"][rows])
         is_owned = owners >= 0
@@ -148,13 +171,16 @@ class _Finder:
         found = [_Object(buffer.name, "buffer", pid, buffer.start, buffer.size) for pid in pids[examples].tolist()]
         self.numbers[rows] = np.array([self._number(each) for each in found], np.int32)[codes]
 
-    def _samples_in(self, of_place: Array, ends: list[int]) -> tuple[Array, Array]:
-        """The rows of the samples whose place has a number, and those numbers. Each number has its last page."""
+    def _numbers_of_locations(self, of_place: Array, ends: list[int]) -> Array:
+        """Each location has the number of its place, if it is below the end that goes with that number."""
         located = self._data.located
-        of_location = of_place[located.place_numbers]
-        of_location[located.addresses >= np.array([*ends, 0], np.uint64)[of_location]] = _NONE
-        rows = np.flatnonzero((of_location != _NONE).take(located.locations))
-        return rows, of_location.take(located.locations[rows])
+        numbers: Array = of_place[located.place_numbers]
+        numbers[located.addresses >= np.array([*ends, 0], np.uint64)[numbers]] = _NONE
+        return numbers
+
+    def _rows_in(self, is_wanted: Array) -> Array:
+        """The rows of the samples in some locations."""
+        return np.flatnonzero(is_wanted.take(self._data.locations) if is_wanted.any() else [])
 
     def _in_module(self, pid: int, module: Module, addresses: Array) -> Array:
         """What is in no variable, such as code, goes to the file."""
@@ -162,7 +188,7 @@ class _Finder:
         rest = self._number(whole, key=(pid, module.path))
         if module.variables is None:
             return np.full(len(addresses), rest)
-        own_addresses = addresses - np.uint64(module.bias % 2**64)
+        own_addresses = module.own(addresses)
         starts, sizes = module.variables.spans(own_addresses)
         examples, codes = distinct(starts, sizes)
         names = module.variables.names(own_addresses[examples])

@@ -17,7 +17,8 @@ class Sources:
 
     def __init__(self, samples: Samples) -> None:
         words = samples["data_src"]
-        examples, self.codes = distinct(words)
+        examples, codes = distinct(words)
+        self.codes = codes.astype(np.intp)  # NumPy would convert it again for each use as an index
         self.sources = [DataSource(word) for word in words[examples].tolist()]
 
     def each(self, test: Callable[[DataSource], object]) -> Array:

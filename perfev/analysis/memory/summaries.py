@@ -92,7 +92,7 @@ def by_node(samples: Samples | Recording, *, weight: str = "period") -> Columns:
     nodes = sampled_nodes(table)
     if nodes is None:
         raise StateError("this recording does not say which physical memory is on which NUMA node")
-    return totals(table.with_columns(node=nodes, valid={"node": nodes >= 0}), ["node"], weight).table
+    return totals(table.with_columns(node=nodes.astype(np.int64), valid={"node": nodes >= 0}), ["node"], weight).table
 
 
 def by_mapping(recording: Recording, *, weight: str = "period") -> Columns:

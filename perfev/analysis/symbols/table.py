@@ -46,6 +46,12 @@ class SymbolTable:
         none = np.zeros(1, np.uint64)  # _NO_SYMBOL picks the last item
         return np.append(self._starts, none)[numbers], np.append(self._ends - self._starts, none)[numbers]
 
+    def changes_within(self, addresses: Array, size: int) -> Array:
+        """Whether a symbol starts or ends inside the ``size`` bytes from each address."""
+        edges = np.sort(np.concatenate([self._starts, self._ends]))
+        mask: Array = edges.searchsorted(addresses, "right") != edges.searchsorted(addresses + np.uint64(size))
+        return mask
+
     def symbol_numbers(self, addresses: Array) -> Array:
         """A number for the symbol that covers each address, which tells apart two of one name. It is -1 for none."""
         if not len(self._starts):
