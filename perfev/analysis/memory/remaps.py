@@ -73,6 +73,8 @@ def with_remaps(sideband: Sideband, remaps: list[Remap]) -> Sideband:
         **{name: [NOBODY] * len(remaps) for name in ("parent_pids", "parent_tids", "named_threads")},
     }
     columns = {name: np.append(getattr(sideband, name), values) for name, values in added.items()}
+    # These records have no bytes, and so no place.
+    columns["places"] = np.append(sideband.places, np.zeros(len(remaps), sideband.places.dtype))
     order = np.argsort(columns["ranks"], kind="stable")
     records = [*sideband.records, *(remap.record for remap in remaps)]
     return Sideband(
