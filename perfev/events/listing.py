@@ -1,14 +1,13 @@
 """The events that a machine has names for."""
 
 import fnmatch
-from collections.abc import Sequence
-from typing import overload
 
 from perfev.events.sources import SOURCES
 from perfev.events.sources.source import Entry
 from perfev.events.syntax import has_wildcard, key, plain
 from perfev.host import Host
-from perfev.tables.printing import Tabular, TextTable
+from perfev.tables.listed import Listed
+from perfev.tables.printing import TextTable
 
 _SHOWN = 60
 
@@ -35,26 +34,13 @@ class EventName(str):
         return str(self)
 
 
-class EventList(Tabular, Sequence[EventName]):
+class EventList(Listed[EventName]):
     """What :func:`list_events` gives: a sequence of :class:`EventName`, which shows as a table.
 
     Example::
 
         counters = perfev.Counters(*perfev.list_events("*-faults"))
     """
-
-    def __init__(self, names: Sequence[EventName]) -> None:
-        self._names = tuple(names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    @overload
-    def __getitem__(self, index: int) -> EventName: ...
-    @overload
-    def __getitem__(self, index: slice) -> "EventList": ...
-    def __getitem__(self, index: int | slice) -> "EventName | EventList":
-        return EventList(self._names[index]) if isinstance(index, slice) else self._names[index]
 
     def _table(self) -> TextTable:
         rows = [

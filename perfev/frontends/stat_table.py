@@ -86,7 +86,6 @@ class Stat(Named[Mean]):
         for mean in [*list(self.values())[:most_rows], self._elapsed()]:
             floor = "" if mean.floor is None else amount_text(mean.floor, mean.unit)
             rows.append([*mean.cells(), floor])
-        used = [column for column in range(len(_HEADER)) if any(row[column] for row in rows)]
 
         title = self._title
         if len(self.runs) > 1:
@@ -96,14 +95,7 @@ class Stat(Named[Mean]):
             notes.insert(0, f"... {len(self):,} events in all")
         if self._floor is not None:
             notes.append("the floor is what an empty statement counts, and is part of each value")
-        return TextTable(
-            title,
-            [_HEADER[column] for column in used],
-            [[row[column] for column in used] for row in rows],
-            "".join(_ALIGNMENT[column] for column in used),
-            "; ".join(notes),
-            UNCUT,
-        )
+        return TextTable(title, _HEADER, rows, _ALIGNMENT, "; ".join(notes), UNCUT).without_empty_columns()
 
     def _elapsed(self) -> Mean:
         """The last row of the table."""

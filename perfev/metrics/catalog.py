@@ -40,6 +40,12 @@ class Catalog:
     def built_in(self) -> list[Definition]:
         return [*self._generic, *self._top_down]
 
+    @property
+    def names(self) -> list[str]:
+        """Those of every metric and every group."""
+        definitions = [*self.built_in, *self.vendor.definitions]
+        return list(dict.fromkeys(name for each in definitions for name in (each.name, *each.groups)))
+
     def built_in_named(self, name: str) -> list[Definition]:
         wanted = key(name)
         candidates = self._top_down if wanted in map(key, top_down.NAMES) else self._generic
@@ -114,9 +120,7 @@ class Catalog:
         return top_down.top_down_metrics(self._machine, self.vendor)
 
     def _unknown(self, name: str) -> EventError:
-        definitions = [*self.built_in, *self.vendor.definitions]
-        known = [word for each in definitions for word in (each.name, *each.groups)]
-        hint: str = did_you_mean(name, known)
+        hint: str = did_you_mean(name, self.names)
         if re.search(r"[/*+(]", name):
             hint = Message(" To give a formula, use ", Remedy.FORMULA, ".")
         elif not hint:

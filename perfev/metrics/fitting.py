@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from perfev.abi.attr import Attr
 from perfev.abi.event import Event
 from perfev.events import generic, terms, traits
+from perfev.events.vendor import counter_constraint
 from perfev.host import Host
 from perfev.kernel.syscall import DUMMY, open_descriptor
 from perfev.metrics.machine import Machine
@@ -46,8 +47,6 @@ def _opens_as_group(attrs: Sequence[Attr]) -> bool:
 
 
 def _counters_for(event: Event, host: Host) -> Sequence[str]:
-    from perfev.events.vendor import counter_constraint
-
     encoding = event.encodings[0]
     if traits.is_slots(encoding):
         return ["slots"]

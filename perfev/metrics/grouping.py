@@ -44,22 +44,24 @@ class Packer:
         self._existing = len(existing)
         self._taken_names = {event.name for group in existing for event in group.events}
 
+    def fit_together(self, events: Iterable[Event]) -> bool:
+        """Whether those of each core PMU can be one group."""
+        return all(self._fits(_joined(bundles)) for pmu, bundles in self._bundles_by_pmu(events).items() if pmu)
+
     def place(self, events: Iterable[Event], *, together: bool) -> dict[Identity, Draft]:
+        """With ``together``, which is for events that fit together, those of each core PMU get the same group."""
         places = {}
         for pmu, bundles in self._bundles_by_pmu(events).items():
-            whole = {key: event for bundle in bundles for key, event in bundle.items()}
-            if pmu is not None and together and self._fits(whole):
-                bundles = [whole]
-            for bundle in bundles:
+            for bundle in [_joined(bundles)] if pmu and together else bundles:
                 group = self._group_for(bundle, may_join=pmu is not None and together)
                 places.update(dict.fromkeys(bundle, group))
         return places
 
     def has_room_for(self, events: Iterable[Event]) -> bool:
         """Whether those events are counted already, or could be without any group having to take turns."""
-        counted = {key: event for group in self._groups for key, event in group.events.items()}
+        counted = _joined(group.events for group in self._groups)
         for pmu, bundles in self._bundles_by_pmu(events).items():
-            new = {key: event for bundle in bundles for key, event in bundle.items() if key not in counted}
+            new = {key: event for key, event in _joined(bundles).items() if key not in counted}
             if pmu is None:
                 has_room = all(traits.needs_no_counter(event.encodings[0]) for event in new.values())
             else:
@@ -119,6 +121,10 @@ class Packer:
             free = f"{name}#{number}"
         self._taken_names.add(free)
         return free
+
+
+def _joined(sets: Iterable[Events]) -> Events:
+    return {key: event for events in sets for key, event in events.items()}
 
 
 def _slots_for(metric: Event) -> Event:

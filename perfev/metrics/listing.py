@@ -2,14 +2,14 @@
 
 import fnmatch
 from collections.abc import Sequence
-from typing import overload
 
 from perfev.events.syntax import has_wildcard, key
 from perfev.host import Host
 from perfev.metrics.formula import Definition, Origin
 from perfev.metrics.plan import Planner, reason_of
 from perfev.metrics.vendor import PREFIX
-from perfev.tables.printing import Tabular, TextTable
+from perfev.tables.listed import Listed
+from perfev.tables.printing import TextTable
 from perfev.targets import THIS_PROCESS
 
 _SHOWN = 40
@@ -43,26 +43,13 @@ class MetricName(str):
         return f"not here: {self.lacks}" if self.lacks else self.description
 
 
-class MetricList(Tabular, Sequence[MetricName]):
+class MetricList(Listed[MetricName]):
     """What :func:`list_metrics` gives: a sequence of :class:`MetricName`, which shows as a table.
 
     Example::
 
         metrics = perfev.Metrics(*(name for name in perfev.list_metrics("miss_rate") if not name.lacks))
     """
-
-    def __init__(self, names: Sequence[MetricName]) -> None:
-        self._names = tuple(names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    @overload
-    def __getitem__(self, index: int) -> MetricName: ...
-    @overload
-    def __getitem__(self, index: slice) -> "MetricList": ...
-    def __getitem__(self, index: int | slice) -> "MetricName | MetricList":
-        return MetricList(self._names[index]) if isinstance(index, slice) else self._names[index]
 
     def _table(self) -> TextTable:
         rows = [[name, name.kind, name.unit, name._about] for name in self._names[:_SHOWN]]

@@ -5,13 +5,12 @@ import os
 
 from perfev._util.lazy import cached_property
 from perfev.errors import EventError, UnsupportedError
+from perfev.events.vendor.cpus import cpu_ids, is_same_or_later
 from perfev.host import Host, Pmu, files
 from perfev.targets import Cpus, Targets, parse_cpu_list
 
 _CPUS = "sys/devices/system/cpu"
 _LEVELS = {"#num_cores": "core", "#num_dies": "die", "#num_packages": "package"}
-# In Arm's MIDR register, the rest says which design the core is.
-_VARIANT_AND_REVISION = 0x00F0_000F
 
 
 class Machine:
@@ -79,9 +78,7 @@ class Machine:
             least = int(wanted, 16)
         except ValueError:
             raise EventError(f"strcmp_cpuid_str takes an Arm core's MIDR, such as 0x410fd493, not {wanted!r}") from None
-        midr = self._midr(core_type)
-        is_same_design = midr & ~_VARIANT_AND_REVISION == least & ~_VARIANT_AND_REVISION
-        return is_same_design and midr >= least
+        return is_same_or_later(self._midr(core_type), least)
 
     def _literal(self, name: str, core_type: str | None) -> float | None:
         host = self.host
@@ -119,8 +116,6 @@ class Machine:
 
     def _midr(self, core_type: str | None) -> int:
         """0 on a CPU that is not Arm's."""
-        from perfev.events.vendor.cpus import cpu_ids
-
         pmu = self.core_pmu(core_type)
         ids = {number: cpu for number, cpu in cpu_ids(self.host).items() if cpu.architecture == "arm64"}
         own = [cpu for number, cpu in ids.items() if not (pmu and pmu.cpus) or number in pmu.cpus]

@@ -124,29 +124,11 @@ def plan_metrics(
         variants |= found
 
     machine = planner.machine
-    packer = Packer(host, lambda events: fits(events, machine), existing)
     flat = [(name, variant) for name, own in variants.items() for variant in own]
-    # The largest go first, so that the smaller ones can be found in their groups.
-    order = sorted(range(len(flat)), key=lambda number: -len(flat[number][1].events))
-    places = {}
-    for number in order:
-        variant = flat[number][1]
-        places[number] = packer.place(variant.events, together=_may_be_grouped(variant.definition, machine))
-    # A threshold often needs more events than the value. It gets them only if that takes no time from any value.
-    for number in order:
-        threshold = flat[number][1].threshold
-        if threshold and packer.has_room_for(threshold.events.values()):
-            places[number] = packer.place(threshold.events.values(), together=False) | places[number]
-    groups = packer.finish()
-
+    groups, planned = _grouped([variant for _, variant in flat], machine, existing)
     metrics: dict[str, list[Planned]] = {name: [] for name in variants}
-    for number, (name, variant) in enumerate(flat):
-        counted = {}
-        for bound in filter(None, (variant.threshold, variant.whole, variant.value)):
-            for text, event in bound.events.items():
-                if draft := places[number].get(identity(event)):
-                    counted[text] = draft.events[identity(event)]
-        metrics[name].append(Planned(variant, counted))
+    for (name, _), each in zip(flat, planned, strict=True):
+        metrics[name].append(each)
 
     clock = None
     if machine.core_types and not is_cpu_wide(target):
@@ -155,6 +137,31 @@ def plan_metrics(
         clock = "the clock of the metrics"
         groups.append(Group((dummy.named(clock),)))
     return MetricPlan(metrics, tuple(groups), machine.core_types, clock)
+
+
+def _grouped(variants: list[Variant], machine: Machine, existing: Sequence[Group]) -> tuple[list[Group], list[Planned]]:
+    """The groups to open, and each variant with its events among them."""
+    packer = Packer(machine.host, lambda events: fits(events, machine), existing)
+    together = [_may_be_grouped(each.definition, machine) and packer.fit_together(each.events) for each in variants]
+    # The largest groups go first. Smaller metrics, and those whose events count apart, can then be found in them.
+    order = sorted(range(len(variants)), key=lambda number: (not together[number], -len(variants[number].events)))
+    places = {number: packer.place(variants[number].events, together=together[number]) for number in order}
+    # A threshold often needs more events than the value. It gets them only if that takes no time from any value.
+    for number in order:
+        threshold = variants[number].threshold
+        if threshold and packer.has_room_for(threshold.events.values()):
+            places[number] = packer.place(threshold.events.values(), together=False) | places[number]
+    groups = packer.finish()
+
+    planned = []
+    for number, variant in enumerate(variants):
+        counted = {}
+        for bound in filter(None, (variant.threshold, variant.whole, variant.value)):
+            for text, event in bound.events.items():
+                if draft := places[number].get(identity(event)):
+                    counted[text] = draft.events[identity(event)]
+        planned.append(Planned(variant, counted))
+    return groups, planned
 
 
 def _flattened(asked: Iterable[object]) -> list[MetricLike]:

@@ -218,18 +218,9 @@ class MetricValues(Named[MetricValue]):
 
     def _table(self, most_rows: int = _SHOWN) -> TextTable:
         rows = [row.cells() for row in self._rows()]
-        footer = f"... {len(rows):,} rows in all; print(values.table()) shows them" if len(rows) > most_rows else ""
-        rows = rows[:most_rows]
-        header, alignment = ("value", "", "metric", "spread", "cores", "notes"), "><<><<"
-        used = [column for column in range(len(header)) if any(row[column] for row in rows)]
-        return TextTable(
-            "",
-            [header[column] for column in used],
-            [[row[column] for column in used] for row in rows],
-            "".join(alignment[column] for column in used),
-            footer,
-            UNCUT,
-        )
+        footer = f"... {len(rows):,} rows in all; table() has them all" if len(rows) > most_rows else ""
+        header = "value", "", "metric", "spread", "cores", "notes"
+        return TextTable("", header, rows[:most_rows], "><<><<", footer, UNCUT).without_empty_columns()
 
     def table(self) -> str:
         """The whole table as text, however many rows it has."""

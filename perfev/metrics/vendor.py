@@ -1,18 +1,18 @@
 """The metrics in the vendor's tables, as definitions."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from perfev._util.lazy import cached_property
 from perfev.events.syntax import key
+from perfev.events.vendor import catalog_of, vendor_metrics
+from perfev.events.vendor.entries import Fields, scale_and_unit
 from perfev.host import Host, files
 from perfev.metrics.formula import Definition, Origin
 
 PREFIX = "vendor:"
 """Before a name, it asks for the vendor's metric where a built-in one has the same name."""
 
-_INTEL_CORE_TYPES = "cpu_core", "cpu_atom", "cpu_lowpower"
-_SCALE_AND_UNIT = re.compile(r"\s*(?P<scale>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)?(?P<unit>.*)", re.DOTALL)
+_INTEL_CORE_TYPES = {"cpu_core", "cpu_atom", "cpu_lowpower"}
 
 
 def groups_of_level(level: int) -> tuple[str, str]:
@@ -28,11 +28,11 @@ class VendorMetrics:
 
     @cached_property
     def definitions(self) -> list[Definition]:
-        from perfev.events.vendor import vendor_metrics
-
         entries = [entry for entry in vendor_metrics(self._host) if entry.get("MetricName") and "MetricExpr" in entry]
         names = {entry["MetricName"] for entry in entries}
-        core_types = {*_INTEL_CORE_TYPES, *(name for name, pmu in self._host.pmus.items() if pmu.is_core)} - {"cpu"}
+        own_types = {name for name, pmu in self._host.pmus.items() if pmu.is_core}
+        # With only one core PMU, the metrics that name it are simply the CPU's.
+        core_types = _INTEL_CORE_TYPES | own_types if len(own_types) > 1 else _INTEL_CORE_TYPES - own_types
         definitions: list[Definition] = []
         for entry in entries:
             definitions += self._for_each_chip_or_core(entry, _definition(entry, names, core_types))
@@ -43,8 +43,6 @@ class VendorMetrics:
         """If there are no metrics for this CPU, a sentence that says why."""
         if self.definitions:
             return None
-        from perfev.events.vendor import catalog_of
-
         catalog = catalog_of(self._host)
         return f"There are no metrics in {catalog.origin}." if catalog.indexes else catalog.advice
 
@@ -62,7 +60,7 @@ class VendorMetrics:
             by_name.setdefault(key(definition.name), []).append(definition)
         return by_name
 
-    def _for_each_chip_or_core(self, entry: Mapping[str, str], definition: Definition) -> Iterator[Definition]:
+    def _for_each_chip_or_core(self, entry: Fields, definition: Definition) -> Iterator[Definition]:
         """POWER's hypervisor counts for one chip or core at a time, whose number a formula leaves open as "?".
 
         As in perf, that gives a metric for each. They form a group under the name that they had.
@@ -79,16 +77,15 @@ class VendorMetrics:
             )
 
 
-def _definition(entry: Mapping[str, str], all_names: set[str], core_types: set[str]) -> Definition:
+def _definition(entry: Fields, all_names: set[str], core_types: set[str]) -> Definition:
     groups = tuple(filter(None, map(str.strip, entry.get("MetricGroup", "").split(";"))))
-    scale_and_unit = _SCALE_AND_UNIT.match(entry.get("ScaleUnit", ""))
-    assert scale_and_unit
+    scale, unit = scale_and_unit(entry)
     return Definition(
         entry["MetricName"],
         entry["MetricExpr"],
         Origin.VENDOR,
-        unit=scale_and_unit["unit"].strip(),
-        scale=float(scale_and_unit["scale"] or 1),
+        unit=unit,
+        scale=scale,
         threshold=entry.get("MetricThreshold") or None,
         description=entry.get("BriefDescription", ""),
         groups=groups,

@@ -22,6 +22,14 @@ class TextTable(NamedTuple):
     footer: str = ""
     max_cell: int = MAX_CELL
 
+    def without_empty_columns(self) -> "TextTable":
+        used = [column for column in range(len(self.header)) if any(row[column] for row in self.rows)]
+        return self._replace(
+            header=[self.header[column] for column in used],
+            rows=[[row[column] for column in used] for row in self.rows],
+            align="".join(self.align[column : column + 1] for column in used),
+        )
+
     def text(self) -> str:
         """Lay the table out for a terminal."""
         cells = self._cells()

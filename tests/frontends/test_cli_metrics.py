@@ -77,6 +77,7 @@ def test_listing(tmp_path, monkeypatch, capsys):
         return capsys.readouterr().out
 
     entries = [metric("switches", "cs", MetricGroup="Tasks", BriefDescription="How often it slept")]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("PERFEV_TABLES", str(write_tables(tmp_path, [*entries, metric("odd", "no.such")])))
     assert re.search(r"\nipc +built-in.*\nodd +vendor +not here: .* no event no.such", listed("metric"), re.DOTALL)
     assert listed("metrics", "slept", "CPUs used", "--raw-dump").split() == ["switches", "cpus_used"]

@@ -37,6 +37,11 @@ def test_event_names(shell, start):
     assert completed(shell, f"{start}minor-f") == [f"{start}minor-faults"]
 
 
+@pytest.mark.parametrize("start", ["%perfstat -M ", "%%perfstat -e cs --metrics=ipc,", 'perfev.Metrics("ipc", "'])
+def test_metric_names(shell, start):
+    assert completed(shell, f"{start}cpus_") == [f"{start}cpus_used"]
+
+
 def test_in_the_middle_of_a_line_and_in_any_case(shell):
     assert completed(shell, 'Counters("Task-c|", "cs")') == ['Counters("task-clock", "cs")']
     assert completed(shell, "%%perfstat -e major|\npass") == ["%%perfstat -e major-faults\npass"]

@@ -6,7 +6,18 @@ import perfev
 from perfev import Cpus, Formula
 
 from support.hosts import MadeUpMachine
-from support.metrics import CATEGORIES, INTEL_FORMAT, TOP_DOWN_EVENTS, groups, host_of, metric, plan, read, x86_machine
+from support.metrics import (
+    CATEGORIES,
+    INTEL_FORMAT,
+    LEVEL_2_EVENTS,
+    TOP_DOWN_EVENTS,
+    groups,
+    host_of,
+    metric,
+    plan,
+    read,
+    x86_machine,
+)
 
 LEVEL_1 = "retiring", "bad_speculation", "frontend_bound", "backend_bound"
 EVENTS = [{"EventName": f"E.{n}", "EventCode": hex(n), "Counter": "0,1,2,3"} for n in range(1, 10)]
@@ -29,6 +40,7 @@ def shares(values):
         (["E.1 / E.2", "E.3 / E.4"], [["E.1", "E.2"], ["E.3", "E.4"]]),
         (["E.1 + E.2 + E.3", "E.1 + E.4 + E.5"], [["E.1", "E.2", "E.3"], ["E.1#2", "E.4", "E.5"]]),
         (["E.1 + E.2 + E.3 + E.4 + E.5"], [["E.1"], ["E.2"], ["E.3"], ["E.4"], ["E.5"]]),
+        (["E.1 + E.2 + E.3 + E.4 + E.5", "E.1 / E.2"], [["E.1", "E.2"], ["E.3"], ["E.4"], ["E.5"]]),
         (["E.1 + E.2 + E.3 + FIRST.1"], [["E.1", "E.2", "E.3", "FIRST.1"]]),
         (["FIRST.1 / E.1", "FIRST.2 / E.1"], [["E.1", "FIRST.1"], ["E.1#2", "FIRST.2"]]),
         (["E.1 / cs", "E.1:u / cs"], [["E.1"], ["E.1:u"], ["cs"]]),
@@ -85,7 +97,7 @@ def test_the_built_in_ratios(tmp_path):
 
 def test_two_levels_from_sysfs_print_as_a_tree(tmp_path):
     halves = {"heavy-ops": 5, "br-mispredict": 8, "fetch-lat": 15, "mem-bound": 32}
-    events = TOP_DOWN_EVENTS | {f"topdown-{name}": f"event=0,umask={0x84 + n}" for n, name in enumerate(halves)}
+    events = TOP_DOWN_EVENTS | LEVEL_2_EVENTS
     planned = plan(perfev.Host(intel(tmp_path, events).root, tables="/not/read"), "topdown2")
     assert len(planned.groups) == 1 and planned.groups[0].events[0].name == "slots"
     counted = dict(zip(CATEGORIES, (30, 10, 20, 40), strict=True)) | halves

@@ -1,31 +1,28 @@
 """Made-up machines with tables of metrics, and values from made-up counts."""
 
-import json
-
 import perfev
 from perfev.metrics.plan import plan_metrics
 from perfev.metrics.reading import values_of
 
+from support import vendors
 from support.hosts import MadeUpMachine
 
 INTEL_FORMAT = {"event": "config:0-7", "umask": "config:8-15", "cmask": "config:24-31", "any": "config:21"}
 CATEGORIES = "retiring", "bad-spec", "fe-bound", "be-bound"
 TOP_DOWN_EVENTS = {"slots": "event=0,umask=4"}
 TOP_DOWN_EVENTS |= {f"topdown-{name}": f"event=0,umask={0x80 + number}" for number, name in enumerate(CATEGORIES)}
+_HALVES = "heavy-ops", "br-mispredict", "fetch-lat", "mem-bound"
+LEVEL_2_EVENTS = {f"topdown-{name}": f"event=0,umask={0x84 + number}" for number, name in enumerate(_HALVES)}
 TIME = 1000
 
 
 def write_tables(folder, entries):
     """Tables that fit any x86 CPU."""
-    (folder / "x86/model").mkdir(parents=True)
-    (folder / "x86/mapfile.csv").write_text("Family-model,Version,Filename,EventType\n.*,v1,model,core\n")
-    (folder / "x86/model/all.json").write_text(json.dumps(entries))
-    return folder
+    return vendors.write_tables(folder, {"x86/mapfile.csv": ".*,v1,model,core\n", "x86/model/all.json": entries})
 
 
 def x86_machine(root):
-    cpuinfo = "vendor_id : GenuineIntel\ncpu family : 6\nmodel : 1\nstepping : 0"
-    return MadeUpMachine(root).write("proc/cpuinfo", cpuinfo).packages([0, 1])
+    return MadeUpMachine(root).write("proc/cpuinfo", vendors.x86_cpuinfo("GenuineIntel", 6, 1)).packages([0, 1])
 
 
 def host_of(machine, entries=()):

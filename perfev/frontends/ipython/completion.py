@@ -8,12 +8,16 @@ from perfev.abi.enums import SampleType
 from perfev.errors import Error
 from perfev.events.listing import list_events
 from perfev.frontends.time_events import KINDS as TIME_EVENTS
+from perfev.host import Host
+from perfev.metrics.catalog import Catalog
+from perfev.metrics.machine import Machine
+from perfev.targets import THIS_PROCESS
 
 _TAKE_EVENTS = {"Counters", "Sampler", "parse_event", "parse_events", "tracepoint", "list_events", "make_large"}
-# A magic's line that ends in the value of -e.
+# A magic's line that ends in the value of -e or -M.
 _MAGIC_OPTION = re.compile(
     r"""(?:^|=)\s*%{1,2}perf(?P<magic>stat|record)\s(?:.*\s)?"""
-    r"""(?:-e\s*|--event[\s=]+)['"]?(?P<typed>(?:[^\s'"]|(?<=,) )*)$"""
+    r"""(?:-e\s*|--event[\s=]+|(?P<metrics>-M\s*|--metrics[\s=]+))['"]?(?P<typed>(?:[^\s'"]|(?<=,) )*)$"""
 )
 # Enough of Python's syntax to follow calls: comments, strings, callees, keywords, names, brackets and commas.
 _TOKEN = re.compile(
@@ -105,18 +109,24 @@ def _events_for(typed: str, more: Iterable[str] = ()) -> tuple[str, list[str]]:
     return fragment, names or [event.name for event in list_events(fragment) if event.kind == "vendor"]
 
 
+def _metrics_for(typed: str) -> tuple[str, list[str]]:
+    return _starting_with(typed, Catalog(Machine(Host(), THIS_PROCESS)).names)
+
+
 def _candidates(code: str, namespace: Mapping[str, object]) -> tuple[str, list[str]]:
     """What has been typed of a name, and the names that could take its place."""
     line = code.rpartition("\n")[2]
     if option := _MAGIC_OPTION.search(line):
         time_events = TIME_EVENTS if option["magic"] == "stat" else ()
-        return _events_for(option["typed"], time_events)
+        return _metrics_for(option["typed"]) if option["metrics"] else _events_for(option["typed"], time_events)
     if key := _KEY.search(line):
         return _starting_with(key["typed"], _keys(key["path"], namespace))
     place, typed = _open_string(code) or (_Place(""), "")
     name = place.callee.rpartition(".")[2]
     if place.keyword == "fields" and (name == "Sampler" or place.callee in ("perfev.load", "perfev.stream")):
         return _starting_with(typed, [str(field.name).lower() for field in SampleType])
+    if name in ("Metrics", "list_metrics") and not place.keyword:
+        return _metrics_for(typed)
     takes_events = name in _TAKE_EVENTS or place.callee.endswith("pebs.check")
     if takes_events and not place.keyword:
         return _events_for(typed)

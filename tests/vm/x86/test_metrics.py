@@ -36,14 +36,6 @@ def test_level_1(target):
     assert values.bottleneck.name == "backend_bound"
 
 
-def test_the_command_line():
-    command = [sys.executable, "-m", "perfev", "stat", "--topdown", "-M", "ipc", "--json", "-o", "-", *RETIRE]
-    lines = [json.loads(line) for line in subprocess.check_output(command, text=True).splitlines()]
-    rows = {line["metric"]: line for line in lines if "metric" in line and line.get("core-type") != "cpu_atom"}
-    assert {name: rows[name]["metric-value"] * 255 for name in LEVEL_1} == pytest.approx(LEVEL_1)
-    assert [name for name, row in rows.items() if row["bottleneck"]] == ["backend_bound"]
-
-
 def sum_of(name, codes):
     return Formula(name, " + ".join(f"{BIG_CORE}@event={code:#x}@" for code in codes))
 
@@ -61,15 +53,35 @@ def test_the_kernel_decides_what_fits():
         assert [len(group) for group in metrics.groups] == sizes
 
 
-def test_groups_that_take_turns_show_it():
-    with Metrics(sum_of("a", range(0x90, 0x95)), sum_of("b", range(0x94, 0x99)), target=Thread()) as metrics:
-        for _ in range(3000):
-            cpu.retire(100)
-    for each in metrics.read().values():
-        assert 0.2 < each.coverage < 0.8 and each.value == pytest.approx(5 * 300_000, rel=0.4)
+if GUEST == "icelake":
+
+    def test_groups_that_take_turns_show_it():
+        with Metrics(sum_of("a", range(0x90, 0x95)), sum_of("b", range(0x94, 0x99)), target=Thread()) as metrics:
+            for _ in range(3000):
+                cpu.retire(100)
+        for each in metrics.read().values():
+            assert 0.2 < each.coverage < 0.8 and each.value == pytest.approx(5 * 300_000, rel=0.4)
+
+
+if GUEST == "sapphire":
+
+    def test_level_2():
+        """The simulated register has 0 for the measured half of each category."""
+        with Metrics("topdown2", target=Thread()) as metrics:
+            cpu.retire(SLOTS)
+        values = metrics.read()
+        assert [len(group) for group in metrics.groups] == [9] and values.bottleneck.name == "core_bound"
+        assert (values["memory_bound"].value, values["core_bound"].value) == (0, pytest.approx(0.4))
 
 
 if GUEST == "hybrid":
+
+    def test_the_command_line():
+        command = [sys.executable, "-m", "perfev", "stat", "--topdown", "-M", "ipc", "--json", "-o", "-", *RETIRE]
+        lines = [json.loads(line) for line in subprocess.check_output(command, text=True).splitlines()]
+        rows = {line["metric"]: line for line in lines if "metric" in line and line.get("core-type") != "cpu_atom"}
+        assert {name: rows[name]["metric-value"] * 255 for name in LEVEL_1} == pytest.approx(LEVEL_1)
+        assert [name for name, row in rows.items() if row["bottleneck"]] == ["backend_bound"]
 
     @pytest.mark.parametrize("target", [Thread(), Process(), Cpus()], ids=lambda target: type(target).__name__)
     def test_both_core_types(target):
