@@ -48,6 +48,8 @@ def _as_typed(character: str) -> str:
     category = unicodedata.category(character)
     if category == "Pd" or character == "\N{MINUS SIGN}":
         return "-"
+    if category == "No":  # raised digits are a power, and would turn a thousand into 103
+        return character
     plain = " " if category == "Cf" else unicodedata.normalize("NFKC", character)
     return plain if len(plain) == 1 else character
 

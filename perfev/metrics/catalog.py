@@ -120,10 +120,9 @@ class Catalog:
         return top_down.top_down_metrics(self._machine, self.vendor)
 
     def _unknown(self, name: str) -> EventError:
-        hint: str = did_you_mean(name, self.names)
-        if re.search(r"[/*+(]", name):
-            hint = Message(" To give a formula, use ", Remedy.FORMULA, ".")
-        elif not hint:
-            hint = Message(" ", Remedy.LIST_METRICS, " shows what there is.")
+        problem = f"unknown metric or group {shortened(repr(name))}."
+        if re.search(r"[/*+(=]", name):
+            return EventError(Message(problem, " To give a formula, use ", Remedy.FORMULA, "."))
+        hint = did_you_mean(name, self.names) or Message(" ", Remedy.LIST_METRICS, " shows what there is.")
         absence = f" {self.vendor.absence}" if self.vendor.absence else ""
-        return EventError(Message(f"unknown metric or group {shortened(repr(name))}.", hint, absence))
+        return EventError(Message(problem, hint, absence))

@@ -178,7 +178,7 @@ def _flattened(asked: Iterable[object]) -> list[MetricLike]:
 
 def _may_be_grouped(definition: Definition, machine: Machine) -> bool:
     """The vendors mark the metrics whose group the kernel would accept, and then never find counters for."""
-    if definition.constraint == "NO_GROUP_EVENTS_NMI":
+    if definition.constraint in ("NO_GROUP_EVENTS_NMI", "NO_NMI_WATCHDOG"):  # older tables have the second name
         return not machine.has_watchdog
     if definition.constraint == "NO_GROUP_EVENTS_SMT":
         return not machine.has_smt

@@ -69,7 +69,10 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
-_WITH_DASHES = re.compile(r"(?P<name>\w+(?:-\w+){1,4})(?::\w+)?")
+# The longest first, since one such name can be the start of another.
+_WITH_DASHES = [re.compile(rf"(?P<name>\w+(?:-\w+){{{dashes}}})(?::\w+)?") for dashes in (4, 3, 2, 1)]
+_BAD_NUMBER = re.compile(r"[0-9][0-9._]*")
+_NO_POWERS = "There are no powers; multiply, or write a number such as 1e6"
 _HINTS = {
     "=": "The comparisons are < and >, and an event with terms is written as cpu@event=0x3c@",
     "@": "An event with terms is written as cpu@event=0x3c@, without spaces",
@@ -115,9 +118,15 @@ class _Parser:
         steps = []
         while (precedence := _PRECEDENCE.get(self._token.text, -1)) >= least_precedence:
             operator = self._take().text
+            if operator == "^" and self._is_at_an_exponent():
+                raise self._error("'^' is the logical exclusive or", _NO_POWERS)
             steps.append((operator, self._chain(precedence + 1)))
         self._nesting -= 1
         return Chain(first, tuple(steps)) if steps else first
+
+    def _is_at_an_exponent(self) -> bool:
+        """perf takes x ^ 2 for a condition, and gives 0."""
+        return self._token.text == "-" or (self._token.kind == "number" and self._token.text not in ("0", "1"))
 
     def _operand(self) -> Node:
         token, word = self._token, self._token.text.lower()
@@ -137,6 +146,8 @@ class _Parser:
             return Question(word)
         if token.kind != "name" or word in ("if", "else"):
             raise self._unexpected("a number, a name or '('")
+        if _BAD_NUMBER.fullmatch(word):
+            raise self._error(f"{shortened(word)} is not a number", "Write it without separators of thousands")
         self._take()
         if self._token.text == "(":
             return self._call(word)
@@ -176,9 +187,9 @@ class _Parser:
         kind = found.lastgroup
         start, end = found.span(kind)
         # perf takes page-faults for a subtraction, which nobody who writes it means.
-        dashed = _WITH_DASHES.match(self._text, start) if kind == "name" else None
-        if dashed and generic.lookup(dashed["name"]) is not None:
-            end = dashed.end()
+        if kind == "name" and self._text.startswith("-", end):
+            dashed = (pattern.match(self._text, start) for pattern in _WITH_DASHES)
+            end = next((each.end() for each in dashed if each and generic.lookup(each["name"]) is not None), end)
         return _Token(kind, self._text[start:end], start, end)
 
     def _take(self) -> _Token:

@@ -4,21 +4,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from perfev._util.extras import require
+from perfev._util.numeric import Numeric
 from perfev._util.text import shortened
 from perfev._util.values import Frozen
 from perfev.errors import NotCountedError
 from perfev.live.counting.count import Count
-from perfev.live.session import find_name
+from perfev.live.results import Results
 from perfev.metrics import tree
 from perfev.metrics.formula import Definition
-from perfev.tables.named import Named
 from perfev.tables.printing import UNCUT, TextTable
 
 _SHOWN = 50
 
 
-class MetricValue(Frozen):
-    """One metric, from :meth:`Metrics.read`.
+class MetricValue(Numeric, Frozen):
+    """One metric, from :meth:`Metrics.read`. It acts as its ``value``, as a :class:`Count` does.
 
     Example::
 
@@ -96,11 +96,8 @@ class MetricValue(Frozen):
             fields["by_core_type"] = {name: part.to_dict() for name, part in self.by_core_type.items()}
         return fields
 
-    def __float__(self) -> float:
-        return self.value
-
-    def __format__(self, spec: str) -> str:
-        return format(self.value, spec) if spec else repr(self)
+    def __eq__(self, other: Any) -> Any:
+        return Frozen.__eq__(self, other) if isinstance(other, MetricValue) else Numeric.__eq__(self, other)
 
     def __repr__(self) -> str:
         amount = " ".join(filter(None, self._amount()))
@@ -166,7 +163,7 @@ class Row(NamedTuple):
         return [*metric._amount(), branch + metric.name, spread, metric.core_type or "", ", ".join(self.notes)]
 
 
-class MetricValues(Named[MetricValue]):
+class MetricValues(Results[MetricValue]):
     """Each metric's name to its :class:`MetricValue`. It shows as a table, in which top-down is a tree.
 
     ``counts`` has the counts that they come from, and ``seconds`` the time for which those were measured.
@@ -180,9 +177,6 @@ class MetricValues(Named[MetricValue]):
     def __init__(self, values: Sequence[MetricValue], counts: Mapping[str, Count], seconds: float) -> None:
         self._items = {value.name: value for value in values}
         self.counts, self.seconds = counts, seconds
-
-    def __getitem__(self, name: str) -> MetricValue:
-        return super().__getitem__(find_name(name, self._items) or name)
 
     @property
     def bottleneck(self) -> MetricValue | None:

@@ -90,7 +90,8 @@ def _definition(entry: Fields, all_names: set[str], core_types: set[str]) -> Def
         description=entry.get("BriefDescription", ""),
         groups=groups,
         core_type=entry["Unit"] if entry.get("Unit") in core_types else None,
-        parent=_parent(groups, all_names),
+        # Before Linux 6.1, Intel's top-down metrics are bare fractions, and hold only with SMT off.
+        parent=_parent(groups, all_names) if unit.startswith(("%", "percent")) else None,
         constraint=entry.get("MetricConstraint", ""),
     )
 

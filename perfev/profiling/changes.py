@@ -9,9 +9,9 @@ from perfev._util.text import printable, shortened
 from perfev.errors import EventError, Message
 from perfev.live.counting.count import Count
 from perfev.live.counting.counts import Counts
+from perfev.live.results import Results
 from perfev.profiling.intervals import Interval, between_runs, ratio_of, with_drift
 from perfev.profiling.measurement import SHOWN_EVENTS, Measurement, Runs, number_text
-from perfev.tables.named import Named
 from perfev.tables.printing import TextTable
 
 CHANGE_HEADER = "ratio", "95% interval", ""
@@ -79,7 +79,7 @@ def _ratio_text(ratio: float) -> str:
     return f"{ratio:,.{decimals}f}x"
 
 
-class Comparison(Named[Change]):
+class Comparison(Results[Change]):
     """What :func:`compare` gives for two measurements or two Counts: each event's name to its :class:`Change`.
 
     Example::

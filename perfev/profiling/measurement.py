@@ -5,21 +5,23 @@ import operator
 import statistics
 from collections.abc import Callable, Sequence
 from itertools import repeat as repeated
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from perfev._util.text import printable, shortened
 from perfev.abi.event import Event, EventLike
-from perfev.errors import NotCountedError
+from perfev.errors import NotCountedError, warn
 from perfev.host import Host
 from perfev.live.counting.counters import Counters
 from perfev.live.counting.counts import Counts
+from perfev.live.results import Results
 from perfev.profiling.counted_events import asked_or_default, for_quick_reads, is_time
-from perfev.tables.named import Named
 from perfev.tables.printing import TextTable
 from perfev.targets import THIS_PROCESS, Command, Targets
 
 SHOWN_EVENTS = 40
 _FEWEST_EMPTY_RUNS = 7
+_HOW_TO_RUN_IT = "measure `lambda: asyncio.run(function())` or `lambda: list(function())`"
 
 
 class Runs:
@@ -85,7 +87,7 @@ class Runs:
         return [self.name, *map(number_text, (self.median, self.min, self.max)), self.unit, ", ".join(notes)]
 
 
-class Measurement(Named[Runs]):
+class Measurement(Results[Runs]):
     """What :func:`measure` gives: each event's name to its :class:`Runs`. It can be pickled, and compared later.
 
     Example::
@@ -147,9 +149,11 @@ def measure(
     host = host or Host()
     groups = asked_or_default(events, host)
     with Counters(*for_quick_reads(groups), target=target, host=host) as counters:
-        empty = [_run(counters, _nothing, number) for _ in range(max(repeat, _FEWEST_EMPTY_RUNS))]
+        empty = [_run(counters, _nothing, number)[0] for _ in range(max(repeat, _FEWEST_EMPTY_RUNS))]
         _run(counters, function, warmup)
-        full = [_run(counters, function, number) for _ in range(repeat)]
+        full, returned = zip(*(_run(counters, function, number) for _ in range(repeat)), strict=True)
+    if returned[0] in (GeneratorType, CoroutineType, AsyncGeneratorType):
+        warn(f"the function returns a coroutine or generator, whose code has not run; {_HOW_TO_RUN_IT}")
 
     runs = [Runs(event, full, empty, number) for group in groups for event in group.events]
     title = f"one call of {shortened(getattr(function, '__qualname__', type(function).__name__))}"
@@ -166,22 +170,20 @@ def _check_function(function: object) -> None:
         raise TypeError(f"measure() takes a function such as `lambda: work(data)`, not {shortened(repr(function))}")
     kinds = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
     if any(is_of_kind(function) for is_of_kind in kinds):
-        raise TypeError(
-            "calling a coroutine or generator function runs none of its code; measure "
-            "`lambda: asyncio.run(function())` or `lambda: list(function())`"
-        )
+        raise TypeError(f"calling a coroutine or generator function runs none of its code; {_HOW_TO_RUN_IT}")
 
 
 def _nothing() -> None:
     pass
 
 
-def _run(counters: Counters, function: Callable[[], object], number: int) -> Counts:
-    calls = repeated(None, number)
+def _run(counters: Counters, function: Callable[[], object], number: int) -> tuple[Counts, type | None]:
+    """The counts, and the type of what the function returns. To keep that itself would leave its release uncounted."""
+    calls, returned = repeated(None, number), None
     before = counters.read()
     for _ in calls:
-        function()
-    return counters.read() - before
+        returned = type(function())
+    return counters.read() - before, returned
 
 
 def _for_one_call(value: int | float, number: int) -> int | float:

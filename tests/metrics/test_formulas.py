@@ -77,6 +77,7 @@ def test_values(host, expression, value):
     [
         "page-faults / cs",
         "page-faults/cs",
+        "page-faults-major-faults-4",
         r"page\\-faults / cs",
         "\N{ZERO WIDTH NO-BREAK SPACE}page\N{EN DASH}faults\N{NO-BREAK SPACE}/\r\n\tcs ",
         "MAX(page-faults, 0) / cs IF 1 ELSE 0",
@@ -116,6 +117,11 @@ def test_no_value_is_not_a_zero(host, expression, reason):
         ("cs >= 1", "The comparisons are < and >"),
         ("cpu/event=0x3c/", "cpu@event=0x3c@"),
         ("cs ** 2", "not '\\*'"),
+        ("cs ^ 2", "no powers"),
+        ("cs / 2^20 * 5", "no powers"),
+        ("cs * 10^-3", "no powers"),
+        ("cs * 1_000", "1_000 is not a number"),
+        ("cs * 1.000.000", "without separators"),
         ("1 if cs", "'else' is missing"),
         ("min(1)", "expected ','"),
         ("#smt_no", "Did you mean '#smt_on'"),
@@ -135,6 +141,21 @@ def test_bad_syntax_is_refused_at_once(expression, message):
     assert len(str(raised.value)) < 500
 
 
+def test_a_raised_digit_is_not_read_as_a_plain_one(host):
+    with pytest.raises(EventError, match="10\N{SUPERSCRIPT THREE}"):
+        result(host, "cs * 10\N{SUPERSCRIPT THREE}")
+    with pytest.raises(EventError, match="10\N{SUPERSCRIPT THREE}"):
+        perfev.parse_event("cs/period=10\N{SUPERSCRIPT THREE}/", host)
+
+
+def test_a_value_acts_as_its_number(host):
+    two, zero, none = result(host, "cs"), result(host, "major-faults"), result(host, "1 / 0")
+    assert (two * 3, 1 / two, two - zero, f"{two}", f"{two:.1f}") == (6, 0.5, 2, "2.0", "2.0")
+    assert two == 2 and two > zero and two and not zero and two == result(host, "cs") != zero
+    with pytest.raises(perfev.NotCountedError):
+        bool(none)
+
+
 def test_bad_names_are_refused_at_opening(host):
     with pytest.raises(EventError, match=r"cannot measure it: unknown event 'page_fautls'.*'page-faults'"):
         result(host, "page_fautls")
@@ -150,8 +171,9 @@ def test_bad_names_are_refused_at_opening(host):
         plan(host, Formula("it", "1", threshold="typo > 1"))
     with pytest.raises(EventError, match="Did you mean 'topdown'"):
         plan(host, "topdwn")
-    with pytest.raises(EventError, match=r"use perfev\.Formula"):
-        plan(host, "cs / 2")
+    for formula in "cs / 2", "switches=cs":
+        with pytest.raises(EventError, match=r"use perfev\.Formula"):
+            plan(host, formula)
     with pytest.raises(EventError, match="no metric was given"):
         plan(host, " , ")
     with pytest.raises(TypeError, match="not int"):

@@ -61,6 +61,7 @@ def test_groups_fit_the_counters_and_are_shared(tmp_path, expressions, expected)
         ("E.1 + E.2", "NO_GROUP_EVENTS", 0, 2),
         ("E.1 + E.2", "NO_GROUP_EVENTS_NMI", 0, 1),
         ("E.1 + E.2", "NO_GROUP_EVENTS_NMI", 1, 2),
+        ("E.1 + E.2", "NO_NMI_WATCHDOG", 1, 2),
         (r"E.1 + topdown\-retiring + topdown\-be\-bound", "NO_GROUP_EVENTS", 0, 2),
     ],
 )
@@ -68,6 +69,15 @@ def test_the_watchdog_and_the_vendors_constraints(tmp_path, expression, constrai
     machine = intel(tmp_path).setting("nmi_watchdog", watchdog)
     host = host_of(machine, [*EVENTS, metric("it", expression, MetricConstraint=constraint)])
     assert len(plan(host, "it").groups) == count
+
+
+def test_old_tables_whose_top_down_is_not_in_percent_are_not_taken_for_it(tmp_path):
+    old = [metric(name.title(), f"E.{n} / 10", MetricGroup="TopdownL1") for n, name in enumerate(LEVEL_1, 1)]
+    host = host_of(intel(tmp_path, events={}), [*EVENTS, *old])
+    with pytest.raises(perfev.UnsupportedError, match=r"from before Linux 6\.1"):
+        plan(host, "topdown")
+    values = read(plan(host, "TopdownL1"), {"E.1": 7, "E.2": 1, "E.3": 1, "E.4": 1})
+    assert values["Retiring"].value == 0.7 and values.bottleneck is None
 
 
 def test_each_value_has_the_coverage_of_its_worst_event(tmp_path):

@@ -64,6 +64,17 @@ def test_a_measurement_is_printed_pickled_and_exported():
     assert exported["page-faults"]["values"] == list(measurement["page-faults"].values)
 
 
+def test_names_are_found_as_in_counts():
+    measurement = measured(10)
+    assert measurement["Minor_Faults"] is measurement["minor-faults"]
+    assert compare(measurement, measurement)["Minor_Faults"].ratio == 1
+
+
+def test_a_generator_that_is_only_made_does_not_pass_for_free():
+    with pytest.warns(perfev.PerfevWarning, match="whose code has not run"):
+        measure(lambda: (Pages(size).touch() for size in (100, 200)), "minor-faults")
+
+
 def test_mistakes():
     async def coroutine():
         pass

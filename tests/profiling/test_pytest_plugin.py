@@ -56,16 +56,20 @@ def test_raises(perf_budget):
     with pytest.raises(KeyError), perf_budget({"minor-faults": 0}): touch(10); raise KeyError
 def test_missing(perf_budget):
     with perf_budget({"minor-fault": 1}): assert False
+def test_without_with(perf_budget):
+    perf_budget({"major-faults": 0})
 def test_mistakes(perf_budget):
     for wrong in [{"faults": "2M"}], [{"faults": -1}], [{"faults": float("nan")}], [{}], ["faults", "faults"]:
         with pytest.raises((TypeError, ValueError)), perf_budget(*wrong): pass
 """
     printed = run(tests, status=1)
-    assert "1 failed, 3 passed, 1 skipped" in printed
+    assert "1 failed, 4 passed, 1 skipped" in printed
     assert "FAILED test_it.py::test_over - Failed: minor-faults: 1,0" in printed and "budget of 900" in printed
     assert "SKIPPED [1] test_it.py:" in printed and "Did you mean 'minor-faults'" in printed
     summary = printed.partition("= perfev =")[2]
     assert "OVER BUDGET" in summary and "1,100" in summary and "not checked" in summary
+    (unentered,) = [line for line in summary.splitlines() if "no `with` statement has entered it" in line]
+    assert unentered.split()[:2] == ["test_it.py::test_without_with", "major-faults"]
 
 
 @needs("no_hardware_pmu")

@@ -45,7 +45,9 @@ def perf_budget(request: pytest.FixtureRequest) -> PerfBudget:
     """Fail the test if a block counts too much: ``with perf_budget({"instructions": 2_000_000}): ...``."""
     from perfev.frontends.pytest_plugin.budget import PerfBudget
 
-    return PerfBudget(request)
+    fixture = PerfBudget(request)
+    request.addfinalizer(fixture._report_unentered)
+    return fixture
 
 
 class _Collector:

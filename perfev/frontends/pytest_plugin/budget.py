@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _Limits = list[tuple[EventLike, float | None]]
+_NEVER_ENTERED = "not checked: no `with` statement has entered it"
 
 
 class PerfBudget:
@@ -44,6 +45,7 @@ class PerfBudget:
         self._settings = settings_of(request.config)
         self._test = f"{node.parent.nodeid}::{node.name}"  # xdist can add a group to the node's own id
         self._uses: dict[str, int] = {}
+        self._budgets: list[Budget] = []
 
     def __call__(
         self,
@@ -67,7 +69,15 @@ class PerfBudget:
             raise TypeError('perf_budget needs events, such as {"instructions": 2_000_000}')
         limits = [(event, _checked(limit, f"the budget for {event}")) for event, limit in limits]
         tolerance = _checked(tolerance, "the tolerance")
-        return Budget(self, limits, name, self._settings.tolerance if tolerance is None else tolerance, target)
+        budget = Budget(self, limits, name, self._settings.tolerance if tolerance is None else tolerance, target)
+        self._budgets.append(budget)
+        return budget
+
+    def _report_unentered(self) -> None:
+        """A call without ``with`` checks nothing. It is no failure, since a test can end before it gets to a block."""
+        for budget in self._budgets:
+            if not budget._was_entered:
+                self._report(Result(self._new_block(budget._name), budget._events, None, remarks=_NEVER_ENTERED))
 
     def _new_block(self, name: str | None) -> str:
         block = self._test if name is None else f"{self._test}::{name}"
@@ -108,16 +118,18 @@ class Budget:
     ) -> None:
         self._fixture, self._settings = fixture, fixture._settings
         self._asked, self._name, self._tolerance, self._target = limits, name, tolerance, target
+        self._events = ", ".join(str(getattr(asked, "name", asked)) for asked, _ in limits)
         self._counters: Counters | None = None
+        self._was_entered = False
 
     def __enter__(self) -> Self:
         __tracebackhide__ = True
         if self._counters:
             raise StateError("this budget is in use; call perf_budget() again for a block within it")
-        self._block = self._fixture._new_block(self._name)
+        self._block, self._was_entered = self._fixture._new_block(self._name), True
         counters = self._open()
         if isinstance(counters, str):
-            self._give_up(", ".join(str(getattr(asked, "name", asked)) for asked, _ in self._asked), counters)
+            self._give_up(self._events, counters)
         self._counters = counters
         counters.start()
         counters.read()  # whatever the first read has to page in is not to count

@@ -1,12 +1,10 @@
 """One event's count."""
 
 import enum
-import numbers
-import operator
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from perfev._native import OBJECTS
+from perfev._util.numeric import Numeric
 from perfev._util.text import printable
 from perfev._util.values import Value
 from perfev.errors import NotCountedError
@@ -37,15 +35,7 @@ class Scope(str, enum.Enum):
         return format(self.value, spec)
 
 
-def _on_values(operation: Callable[[Any, Any], Any]) -> "Callable[[Count, Any], Any]":
-    return lambda count, other: operation(count.value, other.value if isinstance(other, Count) else other)
-
-
-def _reflected(operation: Callable[[Any, Any], Any]) -> "Callable[[Count, Any], Any]":
-    return lambda count, other: operation(other, count.value)
-
-
-class Count(_CountBase, Value):
+class Count(_CountBase, Numeric, Value):
     """One event's count, from :meth:`Counters.read`.
 
     It is its ``value`` in arithmetic, in comparison with a number, as a condition and in ``format``.
@@ -96,47 +86,8 @@ class Count(_CountBase, Value):
         """The share of the time in which it was really counting."""
         return min(self.running / self.enabled, 1.0) if self.enabled else 1.0
 
-    def __int__(self) -> int:
-        return round(self.value)
-
-    def __float__(self) -> float:
-        return float(self.value)
-
-    def __bool__(self) -> bool:
-        return bool(self.value)
-
     def __eq__(self, other: Any) -> Any:
-        if isinstance(other, Count):
-            return self._as_tuple() == other._as_tuple()
-        return self.value == other if _is_number(other) else NotImplemented
-
-    __lt__, __le__ = _on_values(operator.lt), _on_values(operator.le)
-    __gt__, __ge__ = _on_values(operator.gt), _on_values(operator.ge)
-    __add__, __radd__ = _on_values(operator.add), _reflected(operator.add)
-    __sub__, __rsub__ = _on_values(operator.sub), _reflected(operator.sub)
-    __mul__, __rmul__ = _on_values(operator.mul), _reflected(operator.mul)
-    __truediv__, __rtruediv__ = _on_values(operator.truediv), _reflected(operator.truediv)
-    __floordiv__, __rfloordiv__ = _on_values(operator.floordiv), _reflected(operator.floordiv)
-    __mod__, __rmod__ = _on_values(operator.mod), _reflected(operator.mod)
-    __divmod__, __rdivmod__ = _on_values(divmod), _reflected(divmod)
-    __pow__, __rpow__ = _on_values(operator.pow), _reflected(operator.pow)
-
-    def __neg__(self) -> int | float:
-        return -self.value
-
-    def __pos__(self) -> int | float:
-        return self.value
-
-    def __abs__(self) -> int | float:
-        return abs(self.value)
-
-    def __round__(self, digits: int | None = None) -> int | float:
-        return round(self.value, digits)
-
-    def __format__(self, spec: str) -> str:
-        if not spec and not self.counted:
-            return repr(self)
-        return format(self.value, spec)
+        return self._as_tuple() == other._as_tuple() if isinstance(other, Count) else Numeric.__eq__(self, other)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Count, self._as_tuple()
@@ -177,7 +128,3 @@ class Count(_CountBase, Value):
         if self.scope == Scope.SHARED:
             notes.append("shared")
         return ", ".join(notes)
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real)
