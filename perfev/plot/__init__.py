@@ -3,6 +3,7 @@
 from perfev.plot.accesses import addresses, latency
 from perfev.plot.branches import block_cycles, mispredictions
 from perfev.plot.data_objects import contention, objects
+from perfev.plot.pids import attribution
 from perfev.plot.rates import counts
 
-__all__ = ["addresses", "block_cycles", "contention", "counts", "latency", "mispredictions", "objects"]
+__all__ = ["addresses", "attribution", "block_cycles", "contention", "counts", "latency", "mispredictions", "objects"]

@@ -4,15 +4,18 @@ import csv
 import io
 import re
 
+import numpy as np
 import pytest
 
 import perfev
 from perfev import SampleType
 from perfev.frontends import cli as command_line
 from perfev.frontends.cli import memory_record
+from perfev.frontends.cli.reading import Input
+from perfev.records.metadata import NumaNode
 
 from support import CORPUS, needs
-from support.accesses import DATA, HITM, L1_LOAD, L1_STORE, RAM_LOAD, TLB_MISS, Accesses
+from support.accesses import CODE, DATA, HITM, L1_LOAD, L1_STORE, RAM_LOAD, TLB_MISS, Accesses
 from support.hosts import MadeUpMachine
 from support.programs import built, run
 
@@ -93,6 +96,37 @@ def test_c2c_shows_lines_and_their_accesses(perfev_says, loads):
     assert "sharing" not in perfev_says("c2c", "--stats", loads)
     assert "lines of 128 bytes" in perfev_says("c2c", "--double-cl", loads)
     assert "are left out; see --show-all" in perfev_says("c2c", "-d", "rmt", loads)
+
+
+def accesses_in(report):
+    header, *rows = report.partition("line 0 at")[2].split("\n\n")[0].splitlines()[1:]
+    return [dict(zip(header.split(), row.split(), strict=True)) for row in rows]
+
+
+def test_c2c_coalesces_and_splits_by_node(perfev_says, monkeypatch):
+    script = Accesses(7).access(7, DATA + 8, L1_STORE, tid=10)
+    script.access(7, DATA, HITM, tid=8, latency=100, times=3).access(7, DATA, HITM, tid=9, latency=500)
+    script.access(7, DATA, HITM, tid=9, ip=CODE + 4)
+    nodes = NumaNode(0, 1, 1, (0, 1)), NumaNode(1, 1, 1, (2, 3))
+    cpus = np.array([0, 0, 1, 1, 2, 2], np.uint32)
+    assert "record with --sample-cpu" in perfev_says("c2c", "-N", script.save("perf.data"), status=1)
+    monkeypatch.setattr(Input, "whole", lambda *_: script.recording(numa_nodes=nodes).with_columns(cpu=cpus))
+
+    def shown(columns, *options):
+        rows = accesses_in(perfev_says("c2c", "report", "-i", "perf.data", *options))
+        return [" ".join(row[name] for name in columns.split()) for row in rows if row["offset"] == "0"]
+
+    assert shown("pid loads sharing mean_latency dso", "-c", "pid,dso") == ["7 5 false 200.00 program"]
+    assert shown("ip loads", "-c", "PID, iaddr") == ["0x400000 4", "0x400004 1"]
+    assert shown("tid loads", "-c", "tid") == ["8 3", "9 2"]
+    assert shown("node loads", "-N", "-c", "pid") == ["0 3", "1 2"]
+    assert shown("node cpu loads", "-NN", "-c", "pid", "--full-symbols", "--stdio") == ["0 0 1", "0 1 2", "1 2 2"]
+    assert "is not a list of pid" in perfev_says("c2c", "-c", "offset", status=2)
+
+
+def test_a_dump_says_what_it_leaves_out(loads, capsys):
+    assert command_line.main(["mem", "report", "-D", str(loads)]) == 0
+    assert "1 samples without an address" in capsys.readouterr().err
 
 
 def test_mistakes(perfev_says, loads):

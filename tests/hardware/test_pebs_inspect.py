@@ -12,7 +12,7 @@ from perfev import Attr, CpuMode, RecordType, SampleType, pebs
 from perfev.frontends.tally import Tally
 from perfev.pebs.recorded import was_cpu_wide
 
-from support import CORPUS, needs
+from support import CORPUS, ROOT, needs
 from support.programs import run
 
 PRECISE = Attr(precise_ip=2, sample_period=100_003)
@@ -118,6 +118,23 @@ def test_switch_records_count_for_more_than_the_version(made_up_recording, kerne
     wrong = pebs.inspect(recording)
     assert (wrong.attribution_safe, wrong.suspect.tolist()) == (False, [False, True, False])
     assert not pebs.inspect(pebs.reattribute(recording)).suspect.any()
+
+
+def test_the_example_finds_the_planted_sample(made_up_recording, tmp_path):
+    perfev.save(on(switched(made_up_recording, 20), UNSAFE), tmp_path / "perf.data")
+    output = run(sys.executable, ROOT / "examples/wrong_pids.py", tmp_path / "perf.data")
+    assert [line for line in output.splitlines() if "belong" in line] == ["1 samples of pid 20 belong to pid 10"]
+
+
+@needs("module:matplotlib")
+def test_the_plot_has_the_suspect_part_of_each_process(made_up_recording):
+    from matplotlib.figure import Figure
+
+    ax = perfev.plot.attribution(on(switched(made_up_recording, 20), UNSAFE), ax=Figure().subplots())
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["pid 20", "pid 10"]
+    assert [[bar.get_width() for bar in bars] for bars in ax.containers] == [[1, 1], [1, 0]]
+    with pytest.raises(perfev.EventError, match="no sample"):
+        perfev.plot.attribution(on(made_up_recording(PRECISE), SAFE), ax=ax)
 
 
 def test_what_proves_nothing(made_up_recording):

@@ -11,7 +11,7 @@ from perfev import mem
 from perfev.analysis.memory.cache_counts import PERF_LABELS
 from perfev.frontends import cli
 
-from support import CORPUS, needs
+from support import CORPUS, current_perf, needs
 from support.accesses import (
     CODE,
     DATA,
@@ -129,8 +129,8 @@ def planted_accesses():
     return script
 
 
-def report_of_perf(path, *options):
-    text = run("perf", "c2c", "report", "--stdio", "--no-source", "-i", path, *options)
+def report_of_perf(path, *options, perf=("perf",)):
+    text = run(*perf, "c2c", "report", "--stdio", "--no-source", "-i", path, *options)
     # One label comes again for the shared lines alone. The first counts.
     found = re.findall(r"^  (\S.*?) +: +(\d+)$", text, re.MULTILINE)
     return text, {label: int(count) for label, count in reversed(found)}
@@ -147,6 +147,19 @@ def test_the_totals_are_perfs(source, tmp_path):
     _, expected = report_of_perf(path, "--stats")
     assert totals == {name: expected[label] for name, label in PERF_LABELS.items()}
     assert source != "random" or all(totals.values())
+
+
+def test_the_current_perf_differs_only_by_a_hitm_in_l2(tmp_path):
+    path = random_accesses().save(tmp_path / "perf.data")
+    recording = perfev.load(path)
+    words = recording.samples["data_src"][recording.samples["addr"] != 0]
+    hitm_in_l2 = PEER & ~(2 << 38) | 16 << 19
+    moved = int((words & hitm_in_l2 == hitm_in_l2).sum())
+    totals = dict(mem.contention(recording).totals)
+    for name, sign in ("l2_hits", -1), ("llc_hits", 1), ("local_hitm", 1):
+        totals[name] += sign * moved
+    _, expected = report_of_perf(path, "--stats", perf=current_perf.command())
+    assert moved and totals == {name: expected[label] for name, label in PERF_LABELS.items()}
 
 
 @needs("program:perf")

@@ -320,6 +320,38 @@ def test_an_object_that_misses_the_tlb_would_gain_however_few_its_samples():
     assert [(row["object"], row["tlb_misses"]) for row in gains] == [("[anon]", 3)]
 
 
+def test_samples_that_cannot_show_a_gain_say_so():
+    memory = Pages(1536)
+    early = perfev.Sampler("page-faults", fields="tid,time,addr", track=TRACK)
+    with faults(period=16) as sparse, early:
+        memory.touch()
+    with pytest.warns(perfev.PerfevWarning, match="more objects may gain.*period=1"):
+        assert "more objects may gain" in repr(mem.huge_page_gains(sparse.recording, {"full": memory.array}))
+    unsized = early.recording.with_columns(data_page_size=np.zeros(len(early.recording.samples), np.uint64))
+    with pytest.raises(perfev.EventError, match="has a page size; sample minor-faults"):
+        mem.huge_page_gains(unsized, {"full": memory.array})
+    partly = Accesses(7).access(7, DATA, RAM_LOAD | TLB_MISS).access(7, DATA, RAM_LOAD, page_size=0, times=2)
+    assert "2 samples without a page size" in repr(mem.huge_page_gains(partly.recording()))
+
+
+def test_a_later_batch_is_refused_and_joined_batches_are_whole(tmp_path):
+    with faults(output=tmp_path / "perf.data"):
+        memory = Pages(300)
+        memory.touch()
+    batches = list(perfev.stream(tmp_path / "perf.data", batch_size=4096))
+    with pytest.raises(perfev.EventError, match=r"in earlier ones; join the batches with perfev\.concat"):
+        mem.by_object(batches[-1])
+    assert samples_of(mem.by_object(perfev.concat(batches), {"a": memory.array}), "buffer") == {"a": 300}
+
+
+def test_the_title_tells_of_dropped_samples_and_of_missing_times(tmp_path):
+    Accesses(7).access(7, DATA, L1_LOAD)._add(perfev.RecordType.LOST_SAMPLES, "Q", 5).save(tmp_path / "perf.data")
+    assert "the hardware dropped 5 samples" in repr(mem.by_object(perfev.load(tmp_path / "perf.data")))
+    with perfev.Sampler("minor-faults:p", period=1, fields="tid,addr", track=TRACK) as sampler:
+        Pages(5).touch()
+    assert "without the field 'time'" in repr(mem.by_object(sampler.recording))
+
+
 def test_what_is_missing_is_named():
     memory = Pages(5)
     with faults(fields="ip,tid") as bare, faults(fields="tid,time,addr", track="mmap") as unmapped:

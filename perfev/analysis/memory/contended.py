@@ -14,9 +14,11 @@ _LINE_COLUMNS = (
     *("processes", "address", "phys_addr"),
 )
 _ACCESS_COLUMNS = (
-    *("offset", "object", "tid", "comm", "loads", "stores", "contended", "sharing", "mean_latency", "ip", "symbol"),
-    *("srcline", "python_line"),
+    *("offset", "object", "pid", "tid", "comm", "node", "cpu", "loads", "stores", "contended", "sharing"),
+    *("mean_latency", "ip", "symbol", "dso", "srcline", "python_line"),
 )
+# To keep a row short, each of these is shown only where the more exact one is not there.
+_IMPLIED_BY = {"pid": "tid", "dso": "symbol"}
 
 
 class Contention(Columns):
@@ -45,10 +47,11 @@ class Contention(Columns):
         footer = f"... {len(self):,} lines in all" if len(self) > most_lines else ""
         tables = [_text_table(self[:most_lines], _LINE_COLUMNS, max_cell)._replace(title=title, footer=footer)]
         lines = self._all_accesses["line"]
+        names = [name for name in _ACCESS_COLUMNS if _IMPLIED_BY.get(name) not in self._all_accesses.columns]
         for line in self[: min(in_detail, most_lines)]:
             accesses = self._all_accesses[slice(*lines.searchsorted([line["line"], line["line"] + 1]))]
             busiest = np.lexsort([-accesses["loads"], -accesses["stores"] - accesses["contended"]])[:most_accesses]
-            table = _text_table(accesses[np.sort(busiest)], _ACCESS_COLUMNS, max_cell)
+            table = _text_table(accesses[np.sort(busiest)], names, max_cell)
             footer = f"... {len(accesses):,} rows in all" if len(accesses) > most_accesses else ""
             tables.append(table._replace(title=f"line {line['line']} at {line['address']:#x}", footer=footer))
         return tables

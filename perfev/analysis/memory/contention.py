@@ -1,6 +1,6 @@
 """The tables of ``mem.contention``."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +71,10 @@ class _Accesses(NamedTuple):
     physical: Array
 
 
-def contention(data: DataMap, objects: Objects, symbolizer: Symbolizer, line_size: int | None) -> Contention:
+def contention(
+    data: DataMap, objects: Objects, symbolizer: Symbolizer, line_size: int | None, *, by_cpu: bool = False
+) -> Contention:
+    """With ``by_cpu``, the accesses have a column ``cpu``, and a row for each of its values."""
     samples = data.samples
     if line_size is None:
         line_size = line_size_of(samples.metadata)
@@ -91,7 +94,7 @@ def contention(data: DataMap, objects: Objects, symbolizer: Symbolizer, line_siz
     is_contended[lines[sources.mask(_is_contended) & is_access]] = True
     keep = is_contended.take(lines) & is_access
 
-    accesses = _accesses(data, objects, sources, symbolizer, keep, lines, line_size)
+    accesses = _accesses(data, objects, sources, symbolizer, keep, lines, line_size, by_cpu)
     table = _tables(accesses, line_size)
     table.totals = cache_totals(sources, data.has_address)
     table.line_size = line_size
@@ -111,7 +114,14 @@ def _title(table: Contention, sources: Sources) -> str:
 
 
 def _accesses(
-    data: DataMap, objects: Objects, sources: Sources, symbolizer: Symbolizer, keep: Array, lines: Array, line_size: int
+    data: DataMap,
+    objects: Objects,
+    sources: Sources,
+    symbolizer: Symbolizer,
+    keep: Array,
+    lines: Array,
+    line_size: int,
+    by_cpu: bool,
 ) -> _Accesses:
     rows = np.flatnonzero(keep)
     samples = data.samples
@@ -121,6 +131,8 @@ def _accesses(
 
     # Samples at one instruction have the same names, so only one is symbolized. But each has its own Python line.
     keys = [lines * line_size + offsets, numbers.astype(np.int64) << 32 | tids.view(np.uint32), ips]
+    if by_cpu:
+        keys.append(samples["cpu"][rows])
     if "callchain" in samples:
         named = symbolizer(data.recording.select(keep))
         python = python_lines(named)
@@ -136,6 +148,8 @@ def _accesses(
     columns |= {"object": found["object"], "kind": found["kind"]}
     columns["object_offset"] = np.where(found.valid("address"), addresses[examples] - found["address"], np.uint64(0))
     columns |= {name: named[name] for name in ("pid", "tid", "comm", "ip", "symbol", "dso")}
+    if by_cpu:
+        columns["cpu"] = named["cpu"]
     if named.has_lines:
         whole = srclines(named.frames[named["frame"]])
         short = short_srclines(whole.names)
@@ -204,6 +218,7 @@ def _tables(accesses: _Accesses, line_size: int) -> Contention:
         line=lines,
         sharing=Labels(sharing, _SHARING),
         mean_latency=figures["latency"] / np.maximum(figures["timed"], 1),
+        timed=figures["timed"],
         address=accesses.addresses,
         valid={"mean_latency": figures["timed"] > 0, "sharing": figures["contended"] > 0},
         **{name: figures[name] for name in _COUNTS},
@@ -236,3 +251,25 @@ def _is_written_by_another(places: Array, tids: Array, writes: Array) -> Array:
 def _count_distinct(lines: Array, values: Array, keep: Array, count: int) -> Array:
     examples, _ = distinct(lines[keep], values[keep])
     return counts(lines[keep][examples], count)
+
+
+def coalesced(table: Contention, names: Sequence[str]) -> Contention:
+    """The same lines. Of the columns that say who made an access, only ``names`` stay, and equal rows are added up."""
+    accesses = table._all_accesses
+    kept = [name for name in ("line", "offset", "object", "object_offset", *names) if name in accesses]
+    keys = [accesses[name] for name in kept]
+    examples, groups = distinct(*(key.codes if isinstance(key, Labels) else key for key in keys))
+    count = len(examples)
+    totals = {name: sums(groups, accesses[name], count) for name in (*_COUNTS, "timed")}
+    latencies = np.bincount(groups, accesses["mean_latency"] * accesses["timed"], count)
+    sharing = np.zeros(count, np.int32)
+    np.bitwise_or.at(sharing, groups, accesses["sharing"].codes)
+
+    columns: dict[str, Column] = {name: accesses[name][examples] for name in kept}
+    columns |= totals
+    columns |= {"sharing": Labels(sharing, _SHARING), "mean_latency": latencies / np.maximum(totals["timed"], 1)}
+    valid = {name: accesses.valid(name)[examples] for name in kept}
+    valid |= {"sharing": totals["contended"] > 0, "mean_latency": totals["timed"] > 0}
+    result = table[:]
+    result._all_accesses = Columns(columns, valid=valid)
+    return result

@@ -11,6 +11,7 @@ from perfev.analysis.memory.remaps import remaps_of, with_remaps
 from perfev.analysis.spaces.locate import locate
 from perfev.analysis.spaces.replay import Tasks
 from perfev.analysis.spaces.sideband import Region, sideband_of
+from perfev.errors import EventError
 from perfev.records.kinds import Mmap, Mmap2
 from perfev.records.recording import Recording
 from perfev.tables.arrays import Array
@@ -24,6 +25,8 @@ class DataMap:
     """One replay of a recording, with every ``addr`` located. A location is a page of one address space."""
 
     def __init__(self, recording: Recording) -> None:
+        if recording._is_later_batch:
+            raise EventError("the mappings of this batch are in earlier ones; join the batches with perfev.concat()")
         self.recording = recording
         self.samples = recording.samples
         self.samples._prepare("pid", "tid", "addr")

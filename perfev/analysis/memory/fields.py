@@ -1,8 +1,11 @@
-"""Refusing samples that lack a field, with the way to record it."""
+"""What samples must have for an analysis. Those that lack a field are refused, with the way to record it."""
 
 from collections.abc import Iterable
 
+from perfev.abi.attr import Attr, is_software
+from perfev.abi.enums import Software
 from perfev.errors import EventError
+from perfev.records.fields import fixed_period
 from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples
 
@@ -34,3 +37,9 @@ def check_has_columns(samples: Samples, taker: str, columns: Iterable[str]) -> N
         if name in _FLAGS:
             advice += f"; on the command line, record with {_FLAGS[name]}"
         raise EventError(f"{taker} needs the column {name!r}: {advice}")
+
+
+def samples_every_fault(attr: Attr) -> bool:
+    """Whether the first touch of each page gives a sample of that event."""
+    is_fault = is_software(attr, Software.PAGE_FAULTS) or is_software(attr, Software.PAGE_FAULTS_MIN)
+    return is_fault and fixed_period(attr) == 1

@@ -4,15 +4,21 @@ import numpy as np
 
 from perfev.analysis.grouping import counts, distinct, sums
 from perfev.analysis.memory.data_map import DataMap
+from perfev.analysis.memory.fields import samples_every_fault
 from perfev.analysis.memory.object_totals import left_out_note
 from perfev.analysis.memory.objects import Objects
 from perfev.analysis.memory.sources import Sources, knows_tlb, misses_tlb
 from perfev.analysis.memory.summaries import base_page_size
+from perfev.errors import EventError, warn
 from perfev.records.columns import Columns
 
 # Few file systems have huge pages, and the kernel's memory is not the program's to change.
 _KINDS = "buffer", "static", "heap", "anonymous", "stack"
 _ENTRY_SIZE = 8
+_FOR_SIZES = "sample minor-faults, since page-faults fires before the page is there, or use fill_page_sizes()"
+_TOO_SPARSE = (
+    "these samples miss some pages that were used, so more objects may gain; sample minor-faults with period=1 (-c 1)"
+)
 
 
 def huge_page_gains(data: DataMap, objects: Objects) -> Columns:
@@ -28,6 +34,9 @@ def huge_page_gains(data: DataMap, objects: Objects) -> Columns:
     blocks = samples["addr"] // block_size
     is_inside = (blocks >= first_blocks[objects.numbers]) & (blocks < end_blocks[objects.numbers])
     rows = np.flatnonzero(is_inside & (samples["data_page_size"] == page_size))
+    sizes = samples["data_page_size"][is_inside]
+    if len(sizes) and not sizes.any():
+        raise EventError(f"none of the {len(sizes):,} samples in large objects has a page size; {_FOR_SIZES}")
 
     numbers = objects.numbers[rows]
     one_per_page, _ = distinct(numbers, samples["addr"][rows] // np.uint64(page_size))
@@ -44,9 +53,16 @@ def huge_page_gains(data: DataMap, objects: Objects) -> Columns:
     columns["used"] = small_pages / np.maximum(huge_pages * pages_in_block, 1)
     columns |= {name: table[name] for name in ("pid", "address", "bytes")}
 
-    title = "; ".join(filter(None, ["Objects that would gain from huge pages", left_out_note(data)]))
-    gains = Columns(columns, title=title, formats={"bytes": "size", "used": "percent"})
     # A huge page that is mostly unused wastes memory, and takes longer to clear than the faults that it saves.
     would_gain = (misses > 0) | (columns["used"] >= 0.5)
+    notes = ["Objects that would gain from huge pages", left_out_note(data)]
+    if unsized := np.count_nonzero(sizes == 0):
+        notes.append(f"{unsized:,} samples without a page size are left out")
+    has_every_fault = any(samples_every_fault(event.attr) for event in samples.events)
+    if not (has_every_fault or "tlb_misses" in columns) and (small_pages[~would_gain] > 0).any():
+        warn(_TOO_SPARSE)
+        notes.append(_TOO_SPARSE)
+
+    gains = Columns(columns, title="; ".join(filter(None, notes)), formats={"bytes": "size", "used": "percent"})
     order = np.lexsort([-columns["samples"], -misses])
     return gains[np.compress(would_gain[order], order)]

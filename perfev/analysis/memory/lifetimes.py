@@ -11,13 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from perfev._util.lazy import cached_property
-from perfev.abi.attr import is_software
-from perfev.abi.enums import RecordType, Software
+from perfev.abi.enums import RecordType
 from perfev.analysis.grouping import distinct
 from perfev.analysis.memory.data_map import HEAP, DataMap, end_of, is_private_memory
+from perfev.analysis.memory.fields import samples_every_fault
 from perfev.analysis.memory.page_tables import PAGE
 from perfev.analysis.spaces.ranges import Ranges
-from perfev.records.fields import fixed_period
 from perfev.records.kinds import Comm, Mmap
 from perfev.tables.arrays import Array, is_one_of
 
@@ -128,12 +127,7 @@ class Lifetimes:
     def _is_fault(self) -> Array | None:
         """A mask of this process's faults, if every fault was sampled."""
         samples = self._data.samples
-        numbers = [
-            number
-            for number, event in enumerate(samples.events)
-            if fixed_period(event.attr) == 1
-            and (is_software(event.attr, Software.PAGE_FAULTS) or is_software(event.attr, Software.PAGE_FAULTS_MIN))
-        ]
+        numbers = [number for number, event in enumerate(samples.events) if samples_every_fault(event.attr)]
         return is_one_of(samples["event"], numbers) & (samples["pid"] == self._pid) if numbers else None
 
     def _faults_in(self, allocation: range, stop: int) -> "_Faults":

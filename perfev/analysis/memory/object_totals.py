@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from perfev._util.text import did_you_mean
-from perfev.abi.enums import EventType
+from perfev.abi.enums import EventType, SampleType
 from perfev.analysis.grouping import counts, distinct, run_starts, sums
 from perfev.analysis.memory.code import python_lines
 from perfev.analysis.memory.data_map import NO_DATA_MAPPINGS, DataMap
@@ -72,12 +72,16 @@ def left_out_note(data: DataMap, *, with_loss: bool = True) -> str:
     """What a table's title says of the samples that it lacks."""
     samples = data.samples
     notes = [NO_DATA_MAPPINGS] if data.lacks_mappings else []
+    if any(SampleType.TIME not in event.attr.sample_type for event in samples.events if not event.is_dummy):
+        notes.append("without the field 'time' (-T), a sample may go to an earlier or later object at its address")
     if not data.has_address.all():
         traced = [number for number, event in enumerate(samples.events) if event.attr.type == EventType.TRACEPOINT]
         if count := np.count_nonzero(~data.has_address & ~is_one_of(samples["event"], traced)):
             notes.append(f"{count:,} samples without an address are left out")
     if with_loss and data.recording.lost:
         notes.append(f"{data.recording.lost:,} samples were lost")
+    if with_loss and data.recording.lost_samples:
+        notes.append(f"the hardware dropped {data.recording.lost_samples:,} samples")
     if with_loss and data.recording.lost_sideband:
         notes.append(f"{data.recording.lost_sideband:,} sideband records were lost, so some objects may be wrong")
     return "; ".join(notes)

@@ -9,19 +9,35 @@ import numpy as np
 from perfev._util.text import printable
 from perfev.analysis.memory.cache_counts import PERF_LABELS
 from perfev.analysis.memory.contended import Contention
-from perfev.analysis.memory.contention import contention, line_size_of
+from perfev.analysis.memory.contention import coalesced, contention, line_size_of
 from perfev.analysis.memory.data_map import DataMap
 from perfev.analysis.memory.fields import check_has_columns
 from perfev.analysis.memory.objects import objects_of
+from perfev.errors import StateError
 from perfev.frontends.cli.progress import Progress
 from perfev.frontends.cli.reading import Input, add_input_options
-from perfev.frontends.parsing import Parser
+from perfev.frontends.parsing import Collect, Parser
 from perfev.frontends.tally import Tally
+from perfev.frontends.values import words
+from perfev.records.metadata import Metadata
 from perfev.tables.printing import MAX_CELL, UNCUT, TextTable
 
 _DISPLAYS = {"tot": "hitm", "lcl": "local_hitm", "rmt": "remote_hitm", "peer": "peer"}
+_COALESCED = {
+    "pid": ["pid"],
+    "tid": ["pid", "tid", "comm"],
+    "iaddr": ["ip", "symbol", "dso", "srcline", "python_line"],
+    "dso": ["dso"],
+}
 _SMALLEST_SHARE = 0.001  # perf's limit too
 _MOST_ACCESSES = 40
+
+
+def _coalescing_keys(text: str) -> list[str]:
+    keys = words(text.lower())
+    if not keys or not set(keys) <= _COALESCED.keys():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of {', '.join(_COALESCED)}")
+    return keys
 
 
 def _parser() -> Parser:
@@ -30,6 +46,9 @@ def _parser() -> Parser:
     add = parser.add_argument
     kinds = "rank by all, local or remote loads of modified lines, or by loads from a peer; by default by all of those"
     add("-d", "--display", type=str.lower, choices=_DISPLAYS, help=kinds)
+    keys = f"tell the accesses of an offset apart only by some of {', '.join(_COALESCED)}; tid,iaddr by default"
+    add("-c", "--coalesce", action=Collect, type=_coalescing_keys, metavar="KEYS", help=keys)
+    add("-N", "--node-info", action="count", default=0, help="split the accesses by NUMA node; twice, also by CPU")
     add("--stats", action="store_true", help="only the totals")
     add("--show-all", action="store_true", help="also the lines below 0.1%%, and every access of each line")
     add("--double-cl", action="store_true", help="take two neighbouring lines as one, as some prefetchers do")
@@ -46,11 +65,14 @@ def main(arguments: Sequence[str]) -> int:
     with Progress() as progress:
         recording = source.whole(progress)
         check_has_columns(recording.samples, "c2c", ["addr", "data_src", "pid", "ip"])
+        if options.node_info:
+            check_has_columns(recording.samples, "--node-info", ["cpu"])
         data = DataMap(recording)
         line_size = line_size_of(recording.metadata) * (2 if options.double_cl else 1)
-        found = contention(data, objects_of(data, [], source.symbolizer._options), source.symbolizer, line_size)
+        objects = objects_of(data, [], source.symbolizer._options)
+        found = contention(data, objects, source.symbolizer, line_size, by_cpu=bool(options.node_info))
 
-    lines = _ranked(found, options)
+    lines = _ranked(_regrouped(found, recording.metadata, options), options)
     tables = [_totals_table(found)]
     if not options.stats:
         most_accesses = sys.maxsize if options.show_all else _MOST_ACCESSES
@@ -62,6 +84,22 @@ def main(arguments: Sequence[str]) -> int:
         notes.append(f"{len(found) - len(lines):,} lines with few such loads are left out; see --show-all")
     print(printable(source.name), *(table.text() for table in tables), *map(printable, notes), sep="\n\n")
     return 0
+
+
+def _regrouped(lines: Contention, metadata: Metadata, options: argparse.Namespace) -> Contention:
+    if not (options.coalesce or options.node_info):
+        return lines
+    names = [name for key in options.coalesce or ["tid", "iaddr"] for name in _COALESCED[key]]
+    if options.node_info:
+        if not metadata.numa_nodes:
+            raise StateError("this recording does not say which CPU is on which NUMA node")
+        accesses = lines._all_accesses
+        nodes = np.full(len(accesses), -1, np.int32)
+        for node in metadata.numa_nodes:
+            nodes[np.isin(accesses["cpu"], node.cpus)] = node.node
+        lines._all_accesses = accesses.with_columns(node=nodes, valid={"node": nodes >= 0})
+        names += ["node"] if options.node_info == 1 else ["node", "cpu"]
+    return coalesced(lines, names)
 
 
 def _ranked(lines: Contention, options: argparse.Namespace) -> Contention:

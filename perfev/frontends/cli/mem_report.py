@@ -27,6 +27,7 @@ from perfev.frontends.cli.report import FRAME_KEYS, percentage, sort_keys
 from perfev.frontends.cli.target_options import cpu_list
 from perfev.frontends.hotspots import Hotspots
 from perfev.frontends.parsing import Collect, Parser, UsageError
+from perfev.frontends.tally import Tally
 from perfev.records.data_source import DataSource
 from perfev.records.fields import SCALAR_TYPES
 from perfev.records.recording import Recording
@@ -96,6 +97,10 @@ def main(arguments: Sequence[str]) -> int:
     notes = [note] if (note := left_out_note(data, with_loss=False)) else []
     if options.dump_raw_samples:
         _dump(samples, options.field_separator or "\t")
+        tally = Tally()
+        tally.add(recording)
+        for note in [*notes, *tally.notes()]:
+            say(f"perfev: {note}")
         return 0
     hotspots = Hotspots(keys, by_latency=True, min_percent=options.percent_limit, notes=notes)
     hotspots.add(recording, samples)
