@@ -9,7 +9,6 @@ from perfev.metrics.machine import Machine
 from perfev.metrics.vendor import PREFIX, VendorMetrics
 
 GROUP, GROUP_OF_TWO_LEVELS = "topdown", "topdown2"
-_NOT_IN_THE_TABLES = "The tables for this CPU have no formula for it either, or are from before Linux 6.1"
 
 
 class _Category(NamedTuple):
@@ -77,7 +76,9 @@ def _what_is_lacking(pmu: Pmu | None, category: _Category, vendor: VendorMetrics
     problem = f"sysfs names no events for top-down on {pmu.name}"
     if _OLDER_EVENTS.issubset(pmu.alias_names):
         problem = f"with SMT on, the top-down events that sysfs names on {pmu.name} count whole cores, and not tasks"
-    return f"{problem}. {vendor.absence or _NOT_IN_THE_TABLES}"
+    if any(each.parent is None for each in vendor.named("frontend_bound")):
+        return f"{problem}. The formulas in the tables are of the kind from before Linux 6.1; get newer tables"
+    return f"{problem}. {vendor.absence or 'The tables for this CPU have no formula for it either'}"
 
 
 def _method_of(pmu: Pmu, core_type: str | None, machine: Machine, vendor: VendorMetrics) -> _Method | None:
