@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # A free-threaded Python has no stable ABI, and names the extension after itself.
 SUFFIX := $(shell $(PYTHON) -c 'from sysconfig import get_config_var as v; print(v("EXT_SUFFIX") if v("Py_GIL_DISABLED") else ".abi3.so")')
 EXTENSION := perfev/_native/_ffi$(SUFFIX)
-NATIVE := $(wildcard perfev/_native/*.[ch]) perfev/_build.py setup.py
+NATIVE := $(wildcard perfev/_native/*.[ch] perfev/_native/agent/*.[ch]) perfev/_build.py setup.py
 
 .PHONY: demo test lint bench docs stress fuzz test-vm test-dist test-release kernel-source dev clean
 
@@ -20,7 +20,7 @@ lint: dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(CC) -std=gnu11 -O2 -Wall -Wextra -Werror -D_GNU_SOURCE -DPy_LIMITED_API=0x030A0000 -shared -fPIC -o /dev/null \
-		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" perfev/_native/*.c
+		-I"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" perfev/_native/*.c perfev/_native/agent/*.c
 
 bench: dev
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -65,4 +65,4 @@ $(EXTENSION): $(NATIVE) | $(VENV)/installed
 	$(BIN)/python setup.py --quiet build_ext --inplace --force
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info $(EXTENSION)
+	rm -rf $(VENV) build dist *.egg-info perfev/_native/*.so

@@ -12,6 +12,8 @@ API_HEADERS = [
     "system.h",
     "ring.h",
     "counters.h",
+    "python_layout.h",
+    "python_frames.h",
     "drain.h",
     "places.h",
     "decode.h",

@@ -6,6 +6,7 @@
 struct backlog_filter {
     const struct pe_decoder *events;
     const uint16_t *max_frames; /* see pe_live_settings */
+    struct pe_python *python;   /* or NULL */
     unsigned char whole[MAX_RECORD_SIZE], shortened[MAX_RECORD_SIZE];
     int own_tids[2];
 };

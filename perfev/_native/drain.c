@@ -316,13 +316,15 @@ int pe_sink_set_helper(struct pe_sink **slot, int tid) {
     return 0;
 }
 
-int pe_sink_shorten_copies(struct pe_sink **slot, const struct pe_decoder *events, const uint16_t *max_frames) {
+int pe_sink_shorten_copies(struct pe_sink **slot, const struct pe_decoder *events, const uint16_t *max_frames,
+                           struct pe_python *python) {
     struct pe_sink *sink = lock_sink(slot);
     if (!sink) return -EBADF;
     struct backlog_filter *filter = sink->filter = malloc(sizeof *filter);
     if (!filter) return unlock_sink(sink, -ENOMEM);
     filter->events = events;
     filter->max_frames = max_frames;
+    filter->python = python;
     filter->own_tids[0] = sink->drainer->tid;
     filter->own_tids[1] = sink->helper_tid;
     return unlock_sink(sink, 0);

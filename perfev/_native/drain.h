@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #include "decode.h"
+#include "python_frames.h"
 #include "ring.h"
 
 struct pe_sink_status {
@@ -64,8 +65,9 @@ int pe_sink_status(struct pe_sink **sink, struct pe_sink_status *status);
 
 /* Names a thread that works for this sink. From now on it counts as a drain thread. */
 int pe_sink_set_helper(struct pe_sink **sink, int tid);
-/* Makes it a backlog: see backlog.h. Both arrays must last as long as the sink. */
-int pe_sink_shorten_copies(struct pe_sink **sink, const struct pe_decoder *events, const uint16_t *max_frames);
+/* Makes it a backlog: see backlog.h. `python` may be NULL. All three must last as long as the sink. */
+int pe_sink_shorten_copies(struct pe_sink **sink, const struct pe_decoder *events, const uint16_t *max_frames,
+                           struct pe_python *python);
 /* As pe_sink_take with `frees_room`. The sink goes on in the memory that `buffer` had, which may be NULL. */
 int pe_sink_exchange(struct pe_sink **sink, struct pe_buffer *buffer);
 /* Adds whole records as if they came from a ring: those that find no room are counted. */

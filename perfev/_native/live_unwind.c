@@ -9,6 +9,7 @@
 #include "copies.h"
 #include "order.h"
 #include "processes.h"
+#include "python_processes.h"
 #include "scan.h"
 #include "system.h"
 
@@ -29,7 +30,7 @@ struct pe_live {
     struct processes processes;
     struct pass pass;
     char *spare_buffer;
-    uint64_t chain[PE_MAX_CHAIN_WORDS];
+    uint64_t chain[PE_MAX_CHAIN_WORDS], frame_ends[PE_MAX_CHAIN_WORDS], merged[PE_MAX_CHAIN_WORDS];
     _Alignas(8) unsigned char rewritten[MAX_RECORD_SIZE];
     _Alignas(8) char outgoing[4 * MAX_RECORD_SIZE];
     size_t outgoing_size;
@@ -124,23 +125,60 @@ static void pass_on(struct pe_live *live, const void *record, size_t size) {
     live->outgoing_size += size;
 }
 
-static int pass_sample_on(struct pe_live *live, const unsigned char *record, size_t event) {
-    const struct pe_decoder *events = live->settings.events;
+static void pass_on_unmarked(struct pe_live *live, const unsigned char *sample, size_t size) {
+    pass_on(live, sample, size);
+    uint16_t misc = record_misc(sample, 0) & (uint16_t)~MISC_OF_TWIN;
+    memcpy(live->outgoing + live->outgoing_size - size + offsetof(struct pe_header, misc), &misc, sizeof misc);
+}
+
+static int pass_sample_on(struct pe_live *live, const unsigned char *record, size_t event, uint64_t time) {
+    const struct pe_live_settings *settings = &live->settings;
     size_t size = record_size(record, 0);
     struct fields fields;
-    if (event >= events->n_layouts || !live->settings.max_frames[event] ||
-        !locate(&events->layouts[event], record, size, 0, &fields)) {
+    if (event >= settings->events->n_layouts || !locate(&settings->events->layouts[event], record, size, 0, &fields)) {
         pass_on(live, record, size);
         return PE_UNWOUND;
     }
+    const struct pe_layout *layout = &settings->events->layouts[event];
+    const struct python_answer *answer = NULL;
+    if (settings->python) {
+        struct python_sample sample = {
+            .pid = load32(record + fields.scalar[PE_PID], 0),
+            .tid = load32(record + fields.scalar[PE_TID], 0),
+            .time = time,
+            .event = event,
+            .is_of_twin = (record_misc(record, 0) & MISC_OF_TWIN) != 0,
+            .wants_answer = settings->max_frames[event] != 0,
+            .stack = copy_in_sample(&settings->unwinder->machine, layout, record, &fields),
+        };
+        if (!is_sample_kept(settings->python, &sample, &answer)) return PE_UNWOUND;
+    }
+    if (!settings->max_frames[event]) {
+        pass_on_unmarked(live, record, size);
+        return PE_UNWOUND;
+    }
+
     /* The registers that it loses make room for at least MIN_CHAIN_WORDS. */
     size_t room = room_for_chain(record, &fields);
-    struct chain chain = {live->chain, 0, room < PE_MAX_CHAIN_WORDS ? room : PE_MAX_CHAIN_WORDS};
+    struct chain chain = {live->chain, 0, room < PE_MAX_CHAIN_WORDS ? room : PE_MAX_CHAIN_WORDS, live->frame_ends};
     const struct pe_space *space = space_of(&live->processes, load32(record + fields.scalar[PE_PID], 0));
-    int need = unwind_sample(live->settings.unwinder, space, &events->layouts[event], record, &fields, 0,
-                             live->settings.max_frames[event], &chain);
-    if (!need) pass_on(live, live->rewritten, with_chain_for_copy(record, &fields, &chain, live->rewritten));
-    return need;
+    int need = unwind_sample(settings->unwinder, space, layout, record, &fields, 0, settings->max_frames[event], &chain);
+    if (need) return need;
+    if (answer) {
+        struct chain native = chain;
+        chain = (struct chain){live->merged, 0, native.capacity, NULL};
+        merge_chains(&native, answer, settings->max_frames[event], &chain);
+    }
+    pass_on_unmarked(live, live->rewritten, with_chain_for_copy(record, &fields, &chain, live->rewritten));
+    return PE_UNWOUND;
+}
+
+static void pass_other_on(struct pe_live *live, const unsigned char *record, size_t size, uint64_t time) {
+    follow_record(&live->processes, record, size);
+    pass_on(live, record, size);
+    if (!live->settings.python) return;
+    follow_python_record(live->settings.python, record, size, time);
+    rename_twins(live->settings.python, (unsigned char *)live->outgoing + live->outgoing_size - size, size);
 }
 
 static int is_sample_next(const struct pass *pass) {
@@ -162,10 +200,9 @@ static int continue_pass(struct pe_live *live) {
             if (pe_sink_append(live->settings.backlog, (const char *)record, size))
                 pe_sink_count_dropped(live->settings.backlog, (const char *)record, size);
         } else if (is_sample) {
-            if (pass_sample_on(live, record, event_at(list->places, *done))) return PE_NEEDS_MODULE;
+            if (pass_sample_on(live, record, event_at(list->places, *done), list->times[*done])) return PE_NEEDS_MODULE;
         } else {
-            follow_record(&live->processes, record, size);
-            pass_on(live, record, size);
+            pass_other_on(live, record, size, list->times[*done]);
         }
         ++*done;
     }
@@ -179,6 +216,7 @@ static void close_pass(struct pe_live *live) {
         pe_sink_append(live->settings.output, (const char *)&round, sizeof round);
     }
     forget_ended(&live->processes);
+    if (live->settings.python) tend_python_processes(live->settings.python, live->pass.last_time);
     pthread_mutex_lock(&live->lock);
     live->served = live->pass.ticket;
     pthread_cond_broadcast(&live->changed);
@@ -205,32 +243,33 @@ static int wait_for_turn(struct pe_live *live, int milliseconds) {
     return goes_on;
 }
 
-static struct pe_mapped_file *work(struct pe_live *live, int is_once) {
+static int work(struct pe_live *live, int is_once) {
     for (;;) {
         struct pass *pass = &live->pass;
         if (!pass->is_open) {
-            if (!wait_for_turn(live, is_once ? 0 : PAUSE_MS)) return NULL;
+            if (!wait_for_turn(live, is_once ? 0 : PAUSE_MS)) return PE_LIVE_DONE;
             pass->is_open = 1;
             if (!open_pass(live)) {
                 pe_sink_count_dropped(live->settings.backlog, pass->records.memory, pass->records.size);
                 pass->samples.places.count = pass->others.places.count = 0;
             }
         }
-        /* The module is the first member of its file. */
-        if (continue_pass(live)) return (struct pe_mapped_file *)live->settings.unwinder->needed_module;
+        if (continue_pass(live)) return PE_LIVE_NEEDS_FILE;
         close_pass(live);
-        if (is_once) return NULL;
+        if (is_once) return PE_LIVE_DONE;
+        if (live->settings.python && is_agent_calling(live->settings.python)) return PE_LIVE_HAS_CALLER;
     }
 }
 
-struct pe_mapped_file *pe_live_work(struct pe_live *live, int is_once) {
+int pe_live_work(struct pe_live *live, int is_once, struct pe_mapped_file **needed) {
     pthread_mutex_lock(&live->work_lock);
     pthread_mutex_lock(&live->lock);
     int is_stopped = live->is_stopped;
     pthread_mutex_unlock(&live->lock);
-    struct pe_mapped_file *needed = is_stopped ? NULL : work(live, is_once);
+    int outcome = is_stopped ? PE_LIVE_DONE : work(live, is_once);
+    *needed = (struct pe_mapped_file *)live->settings.unwinder->needed_module; /* which is its first member */
     pthread_mutex_unlock(&live->work_lock);
-    return needed;
+    return outcome;
 }
 
 struct pe_mapped_file *pe_live_unread_file(struct pe_live *live) {

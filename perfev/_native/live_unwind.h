@@ -21,6 +21,7 @@ struct pe_live_settings {
     const uint16_t *max_frames;      /* for each event; 0 if its samples pass as they are */
     struct pe_sink **backlog, **output;
     int is_for_file;
+    struct pe_python *python; /* for call_graph="python", and otherwise NULL */
 };
 
 struct pe_live;
@@ -28,9 +29,13 @@ struct pe_live;
 struct pe_live *pe_live_new(const struct pe_live_settings *settings);
 void pe_live_free(struct pe_live *live);
 
-/* Does the work, until it needs a file or is stopped. The caller then sets the state of that file's module, and calls
- * again. NULL means that it was stopped, or with `is_once`, that it has dealt with all that has arrived. */
-struct pe_mapped_file *pe_live_work(struct pe_live *live, int is_once);
+enum {
+    PE_LIVE_DONE,       /* it was stopped, or with `is_once`, it has dealt with all that has arrived */
+    PE_LIVE_NEEDS_FILE, /* the caller has to set the state of the module of `*needed` */
+    PE_LIVE_HAS_CALLER, /* the caller has to take the call of an agent */
+};
+/* Does the work, until it is done or needs Python. The caller then does its part, and calls again. */
+int pe_live_work(struct pe_live *live, int is_once, struct pe_mapped_file **needed);
 /* Gives a file that is mapped and unread, or NULL. It is for the thread that works. */
 struct pe_mapped_file *pe_live_unread_file(struct pe_live *live);
 

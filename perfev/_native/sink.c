@@ -7,6 +7,7 @@
 
 #include "backlog.h"
 #include "block.h"
+#include "python_processes.h"
 #include "system.h"
 #include "uapi.h"
 
@@ -180,6 +181,8 @@ static void resume_trace(const struct tap *tap) {
 /* Each head is read once a pass, since a sampler of its own faults would otherwise never finish. */
 void sink_drain(struct pe_sink *sink) {
     uint64_t before = sink->status.kept_bytes;
+    struct pe_python *python = sink->filter ? sink->filter->python : NULL;
+    if (python) begin_python_drain(python);
     for (size_t i = 0; i < sink->n_taps; i++) {
         const struct tap *tap = &sink->taps[i];
         int has_overflowed = drain_ring(sink, &tap->ring);
@@ -188,6 +191,7 @@ void sink_drain(struct pe_sink *sink) {
         if (has_overflowed) sink->status.aux_overflows++;
         if (has_overflowed && sink->is_tracing) resume_trace(tap);
     }
+    if (python) end_python_drain(python);
     if (sink->fd >= 0 && sink->status.kept_bytes != before) {
         struct pe_header round = {RECORD_FINISHED_ROUND, 0, sizeof round};
         sink_append(sink, (const char *)&round, sizeof round);

@@ -15,6 +15,14 @@ static struct registers sampled_registers(const struct pe_machine *machine, uint
     return registers;
 }
 
+struct stack_copy copy_in_sample(const struct pe_machine *machine, const struct pe_layout *layout,
+                                 const unsigned char *record, const struct fields *fields) {
+    if (!fields->ragged[PE_REGS_USER]) return (struct stack_copy){0};
+    struct registers registers = sampled_registers(machine, layout->regs_user, record + fields->ragged[PE_REGS_USER], 0);
+    return (struct stack_copy){record + fields->ragged[PE_STACK_USER], registers.values[machine->sp],
+                               fields->length[PE_STACK_USER], 0};
+}
+
 int unwind_sample(struct pe_unwinder *unwinder, const struct pe_space *space, const struct pe_layout *layout,
                   const unsigned char *record, const struct fields *fields, int swap, size_t max_frames,
                   struct chain *chain) {
@@ -49,7 +57,7 @@ int pe_unwind_samples(struct pe_unwinder *unwinder, const struct pe_decoder *dec
     for (; chains->done < places->count; chains->done++) {
         size_t row = chains->done, used = (size_t)chains->offsets[row];
         if (chains->capacity - used < PE_MAX_CHAIN_WORDS) return PE_NEEDS_ROOM;
-        struct chain chain = {chains->words + used, 0, PE_MAX_CHAIN_WORDS};
+        struct chain chain = {chains->words + used, 0, PE_MAX_CHAIN_WORDS, NULL};
         size_t offset = offset_at(*places, row), event = event_at(*places, row), size;
         struct fields fields;
         if (space_numbers[row] >= 0 && event < decoder->n_layouts && frame(decoder, offset, swap, &size) == PE_OK &&

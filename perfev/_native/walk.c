@@ -118,6 +118,7 @@ int walk_stack(struct pe_unwinder *unwinder, const struct pe_space *space, const
         int is_instruction_pointer = frame.kind == INSTRUCTION_POINTER, is_trampoline = 0;
         stop = step(&walk, &frame, &is_trampoline);
         if (is_instruction_pointer || is_trampoline) chain->words[chain->length++] = CONTEXT_USER;
+        if (chain->frame_ends) chain->frame_ends[chain->length] = stop ? 0 : frame.registers.values[walk.machine->sp];
         chain->words[chain->length++] = pc;
         if (!stop && (depth >= max_frames || chain->capacity - chain->length < MIN_CHAIN_WORDS)) stop = PE_STOP_TOO_DEEP;
     }

@@ -26,6 +26,7 @@ struct stack_walk {
 struct chain {
     uint64_t *words;
     size_t length, capacity;
+    uint64_t *frame_ends; /* unless it is NULL: for each address, its caller's stack pointer, or 0 if that is unknown */
 };
 
 /* NULL if the space has no region there. */
@@ -49,3 +50,6 @@ void end_chain(struct chain *chain, int stop);
 int unwind_sample(struct pe_unwinder *unwinder, const struct pe_space *space, const struct pe_layout *layout,
                   const unsigned char *record, const struct fields *fields, int swap, size_t max_frames,
                   struct chain *chain);
+/* The copy of the stack in a sample of this machine's. */
+struct stack_copy copy_in_sample(const struct pe_machine *machine, const struct pe_layout *layout,
+                                 const unsigned char *record, const struct fields *fields);

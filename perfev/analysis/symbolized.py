@@ -29,6 +29,8 @@ class Symbolized(Samples):
       In inlined code, ``symbol`` is the function into which it was inlined, and ``frame`` is the innermost call.
     - With call chains, ``stack`` lists rows of :attr:`frames`, innermost first, and ``truncated`` marks the stacks
       that are seen to stop short. ``truncated_by`` has the reason for each of those, and "" for the others.
+    - Where a stack has Python frames, the interpreter's own are left out, and the first three columns and ``frame``
+      are those of the innermost frame that remains.
     - With branch stacks, ``branch_from`` and ``branch_to`` list a row of :attr:`frames` for each branch.
     - For a group that only its leader samples, ``read_delta`` says how much each value of ``read`` has grown.
 
@@ -40,10 +42,12 @@ class Symbolized(Samples):
     """Each distinct place in the code, with these columns:
 
     - ``dso``, ``symbol``, ``kernel`` and ``path``;
-    - ``kind``, which is "native", "inline", "kernel" or "jit". The row after an inlined call is that of its caller;
+    - ``kind``, which is "native", "inline", "kernel", "jit" or "python". The row after an inlined call is that of
+      its caller;
     - ``offset``, the position in the file at ``path``, or the address in memory if there is no file;
     - ``address``, the address in the ELF file as ``addr2line`` takes it, with a gap if that file was not read;
-    - ``file`` and ``line`` of the source, which are "unknown" and a gap without ``lines=True``.
+    - ``file`` and ``line`` of the source, which are "unknown" and a gap without ``lines=True``. Python frames
+      always have them.
 
     A caller's offset, address and line are those of its call."""
     has_lines: bool = False

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,8 +16,10 @@ from perfev.analysis.spaces.replay import History, Tasks
 from perfev.analysis.spaces.sideband import KERNEL, Sideband, sideband_of
 from perfev.analysis.stacks.building import call_chains, never_empty, truncation_columns
 from perfev.analysis.stacks.chains import Chains, modes_of
+from perfev.analysis.stacks.interpreter import without_interpreter
 from perfev.analysis.stacks.unwinder import Unwinder
 from perfev.analysis.symbolized import UNKNOWN, Symbolized
+from perfev.analysis.symbols.frames import scattered_labels
 from perfev.analysis.symbols.resolver import Resolved, Resolver
 from perfev.analysis.symbols.sources import Options
 from perfev.binary import excerpts
@@ -50,6 +52,7 @@ class Symbolizer:
     :param debug_dirs: more folders like /usr/lib/debug or perf's build-id cache.
     :param kallsyms: a copy of the recorded machine's /proc/kallsyms.
     :param demangle: whether C++ and Rust names are made readable.
+    :param interpreter: whether a stack that has Python frames keeps the interpreter's own native frames too.
 
     >>> symbolizer = perfev.analysis.Symbolizer()
     >>> for batch in perfev.stream("perf.data"):
@@ -64,6 +67,7 @@ class Symbolizer:
         debug_dirs: Path | Iterable[Path] = (),
         kallsyms: Path | None = None,
         demangle: bool = True,
+        interpreter: bool = False,
     ) -> None:
         folders = Folders(
             symfs=None if symfs is None else _existing_folder(symfs, "symfs").rstrip("/"),
@@ -76,7 +80,7 @@ class Symbolizer:
             from perfev.binary import libdw
 
             libdw.library()  # a missing library shows now, and not after a long recording has been read
-        self._lines = lines
+        self._lines, self._shows_interpreter = lines, interpreter
         self._tasks = Tasks()
         self._readings = Readings()
         self._resolver: Resolver | None = None
@@ -96,6 +100,7 @@ class Symbolizer:
             self._unwinder = Unwinder(recording.metadata, self._options.folders, self._resolver.images)
         self._resolver.notice(recording.metadata, sideband.mappings)
         self._resolver.sources.jit.notice(recording, sideband.mappings)
+        self._resolver.python.notice(recording)
 
         # Decoding these columns together takes one pass over the samples' bytes, instead of one for each.
         samples._prepare("pid", "tid", "ip", "cpumode")
@@ -103,6 +108,8 @@ class Symbolizer:
         chains = call_chains(recording, history, self._unwinder)
         resolved, locations = _resolve_all(self._resolver, samples, history, _queries(samples, chains, history))
         columns = {"comm": history.comm, **_frame_columns(samples, chains, resolved, locations)}
+        if chains and self._resolver.python.interpreters and not self._shows_interpreter:
+            _hide_interpreter(columns, resolved.frames, self._resolver.python.interpreters)
         if member_names(samples):
             columns["read_delta"] = self._readings.deltas(recording)
 
@@ -150,6 +157,7 @@ def symbolize(
     debug_dirs: Path | Iterable[Path] = (),
     kallsyms: Path | None = None,
     demangle: bool = True,
+    interpreter: bool = False,
 ) -> Symbolized:
     """Give the samples the columns ``comm``, ``dso`` and ``symbol``, and frames for call chains and branch stacks.
 
@@ -162,12 +170,15 @@ def symbolize(
     :param debug_dirs: more folders like /usr/lib/debug or perf's build-id cache.
     :param kallsyms: a copy of the recorded machine's /proc/kallsyms.
     :param demangle: whether C++ and Rust names are made readable.
+    :param interpreter: whether a stack that has Python frames keeps the interpreter's own native frames too.
 
     >>> samples = perfev.symbolize(perfev.load("perf.data"))
     >>> samples["symbol"][0], samples["dso"][0]
     ('malloc', 'libc.so.6')
     """
-    symbolizer = Symbolizer(lines=lines, symfs=symfs, debug_dirs=debug_dirs, kallsyms=kallsyms, demangle=demangle)
+    symbolizer = Symbolizer(
+        lines=lines, symfs=symfs, debug_dirs=debug_dirs, kallsyms=kallsyms, demangle=demangle, interpreter=interpreter
+    )
     return symbolizer(recording)
 
 
@@ -237,6 +248,7 @@ def _resolve_all(
         return np.concatenate([samples["time"][query.rows] for query in queries.values()])
 
     located = resolver.jit_places.refined(located, times if "time" in samples else None)
+    located = resolver.python.refined(located)
     ends = np.cumsum([len(query.addresses) for query in queries.values()])
     return resolver.resolve(located), dict(zip(queries, np.split(located.locations, ends[:-1]), strict=True))
 
@@ -260,6 +272,19 @@ def _frame_columns(
         for name in "branch_from", "branch_to":
             columns[name] = Ragged(samples.ragged("branch_stack").offsets, resolved.innermost.take(locations[name]))
     return columns
+
+
+def _hide_interpreter(columns: dict[str, Any], frames: Columns, interpreters: set[str]) -> None:
+    """A sample that was taken in the interpreter counts as one in the frame that is now its innermost."""
+    whole = columns["stack"]
+    shown = columns["stack"] = without_interpreter(whole, frames, interpreters)
+    innermost = shown.values[shown.offsets[:-1]]
+    has_moved = innermost != whole.values[whole.offsets[:-1]]
+    columns["frame"] = np.where(has_moved, innermost, columns["frame"])
+    for name in "dso", "symbol":
+        columns[name] = scattered_labels(
+            len(shown), [(~has_moved, columns[name][~has_moved]), (has_moved, frames[name][innermost[has_moved]])]
+        )
 
 
 def _warn_of_missing_mappings(first: Recording, sideband: Sideband) -> None:

@@ -95,9 +95,9 @@ class Sink:
         """Name a thread that works for this sink, so that no ``Process`` target attaches to it."""
         _check(lib.pe_sink_set_helper(self._slot, tid), "name the thread that unwinds")
 
-    def shorten_copies(self, events: Any, max_frames: Any) -> None:
-        """Keep only the filled part of each copy of a stack. The caller keeps both arguments alive."""
-        _check(lib.pe_sink_shorten_copies(self._slot, events, max_frames), "prepare for unwinding")
+    def shorten_copies(self, events: Any, max_frames: Any, python: Any) -> None:
+        """Keep only the filled part of each copy of a stack. The caller keeps the arguments alive."""
+        _check(lib.pe_sink_shorten_copies(self._slot, events, max_frames, python), "prepare for unwinding")
 
     def flush(self) -> SinkStatus:
         return self._status_from(lib.pe_sink_flush)

@@ -77,7 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
     set_register(&registers, unwinder.machine.fp, given.fp);
 
     size_t capacity = given.capacity ? MIN_CHAIN_WORDS + given.capacity - 1u : PE_MAX_CHAIN_WORDS;
-    struct chain chain = {malloc(8 * capacity), 0, capacity};
+    struct chain chain = {malloc(8 * capacity), 0, capacity, NULL};
     assert(walk_stack(&unwinder, &space, &registers, &stack, PE_MAX_FRAMES, &chain) == PE_UNWOUND);
     assert(chain.length >= 3 && chain.words[0] == CONTEXT_USER && chain.words[chain.length - 1] == CONTEXT_USER);
     /* No caller is outside the code. */

@@ -209,11 +209,12 @@ def test_no_sampler_samples_the_thread_that_writes_a_file(tmp_path):
 
 
 @needs("module:gevent", "x86_64")
-def test_under_gevent_live_unwinding_is_refused():
+def test_under_gevent_stacks_are_unwound_live():
     code = """
-    try:
-        perfev.Sampler("cpu-clock:u", call_graph="unwind")
-    except perfev.UnsupportedError as error:
-        print(int("gevent" in str(error)))
+    with perfev.Sampler("cpu-clock:u", call_graph="unwind") as sampler:
+        sum(range(10**7))
+    samples = perfev.symbolize(sampler.recording)
+    print(len(samples), int(samples.stacks.lengths.min()))
     """
-    assert list(map(int, output_of(code, first="from gevent import monkey; monkey.patch_all()"))) == [1]
+    count, least_depth = map(int, output_of(code, first="from gevent import monkey; monkey.patch_all()"))
+    assert count > 50 and least_depth > 3

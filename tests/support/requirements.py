@@ -78,6 +78,11 @@ _REQUIREMENTS = {
     "cgroups": (_has_cgroups, "a cgroup hierarchy that it may change", True),
     "two_cpus": (lambda: len(os.sched_getaffinity(0)) > 1, "two CPUs", True),
     "x86_64": (lambda: platform.machine() == "x86_64", "an x86-64 machine", False),
+    "python_frames": (
+        lambda: platform.machine() in ("x86_64", "aarch64") and perfev.Host().kernel_version >= (6, 1),
+        "Linux 6.1 on x86-64 or arm64",
+        False,
+    ),
     "format_lost": (lambda: perfev.Host().kernel_version >= (6, 0), "PERF_FORMAT_LOST", False),
     "hardware_pmu": (lambda: _opens(perfev.Counters, "instructions:u"), "a hardware PMU", False),
     "no_hardware_pmu": (lambda: not perfev.Host().core_pmus, "a machine without a hardware PMU", False),

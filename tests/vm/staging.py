@@ -18,6 +18,7 @@ CALLERS_BUILDS = {
 }
 
 _FOLDERS = "perfev", "tests", "examples"
+_SHARED = "code", "layout", "stack"  # what the agent has in common with the extension
 # Prints the compiler's arguments as the real build has them.
 _EMIT_EXTENSION = """
 import runpy, sys
@@ -65,6 +66,10 @@ def _stage(guest: Guest, root: Path, copy: Path, modules: list[str]) -> None:
     python_headers = [f"-I{root}/usr/include/{images.GUEST_PYTHON}", "-idirafter", f"{root}/usr/include"]
     extension = run(sys.executable, "-c", _EMIT_EXTENSION, cwd=copy).decode().splitlines()[-1].split()
     run(*compiler, *python_headers, *extension, "-o", "perfev/_native/_ffi.abi3.so", cwd=copy)
+    if guest.architecture in ("x86_64", "aarch64"):
+        sources = [*copy.glob("perfev/_native/agent/*.c"), *(f"perfev/_native/python_{name}.c" for name in _SHARED)]
+        flags = "-O2", "-D_GNU_SOURCE", "-pthread", "-fvisibility=hidden", "-Wl,-z,now"
+        run(*compiler, *flags, *sources, "-o", "perfev/_native/_agent.abi3.so", cwd=copy)
     run(*compiler, "-O1", "-pthread", "-Wl,-z,now", "tests/support/workload.c", "-o", WORKLOAD, cwd=copy)
     if guest.architecture == "x86_64":
         run(*compiler, "tests/vm/simpmu/program.S", "-o", "tests/vm/simpmu/libprogram.so", cwd=copy)

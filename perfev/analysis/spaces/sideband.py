@@ -39,6 +39,12 @@ class EarlierCode(Mmap):
     __slots__ = ()
 
 
+class PythonCode(Mmap):
+    """The words that stand for Python frames in a call chain."""
+
+    __slots__ = ()
+
+
 def is_anonymous(mapping: Mmap) -> bool:
     return mapping.filename.startswith(ANONYMOUS)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from perfev.analysis.spaces.locate import Place
-from perfev.analysis.spaces.sideband import KERNEL, CopiedText, EarlierCode, is_anonymous
+from perfev.analysis.spaces.sideband import KERNEL, CopiedText, EarlierCode, PythonCode, is_anonymous
 from perfev.analysis.symbolized import UNKNOWN
 from perfev.analysis.symbols.kernel import module_name
 from perfev.analysis.symbols.machine import KERNEL_NAME
@@ -22,6 +22,7 @@ class Kind(enum.Enum):
     NO_CODE = enum.auto()
     FILE = enum.auto()
     JIT = enum.auto()
+    PYTHON = enum.auto()
     KERNEL = enum.auto()
     MODULE = enum.auto()
     KSYMBOL = enum.auto()
@@ -66,6 +67,8 @@ class Images:
             name = "[bpf]" if region.ksym_type == _KSYMBOL_TYPE_BPF else KERNEL_NAME
             return Image(Kind.KSYMBOL, name, name, is_kernel=True, identity=region.name)
 
+        if isinstance(region, PythonCode):
+            return Image(Kind.PYTHON, region.filename, region.filename)
         if isinstance(region, EarlierCode):
             return Image(Kind.JIT, "[jit]", map_path(pid), identity=region.filename)
 

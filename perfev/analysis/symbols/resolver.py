@@ -12,13 +12,14 @@ from perfev.analysis.symbols.frames import Frames, scattered_labels
 from perfev.analysis.symbols.images import Image, Images, Kind, bias_of
 from perfev.analysis.symbols.jit_places import JitPlaces
 from perfev.analysis.symbols.machine import KERNEL_NAME
+from perfev.analysis.symbols.python import PythonNames
 from perfev.analysis.symbols.sources import Options, Sources
 from perfev.records.columns import Columns
 from perfev.records.kinds import Mmap
 from perfev.records.metadata import Metadata
 from perfev.tables.arrays import Array, Column, Labels, Ragged, spans
 
-_KINDS = "native", INLINE, "kernel", "jit"
+_KINDS = "native", INLINE, "kernel", "jit", "python"
 _NO_ADDRESS = np.uint64(2**64 - 1)
 
 
@@ -56,6 +57,7 @@ class Resolver:
         self.sources = Sources(metadata, options)
         self.images = Images()
         self.jit_places = JitPlaces(self.images, self.sources)
+        self.python = PythonNames()
         self._lines = None
         if lines:
             from perfev.analysis.symbols.lines import LineSources
@@ -133,6 +135,8 @@ class Resolver:
 
     def _frames_at(self, image: Image, place: Place, offsets: Array) -> tuple[Array, Frames]:
         """The address that each offset has in the image's ELF file, and the frames there."""
+        if image.kind == Kind.PYTHON:
+            return np.full(len(offsets), _NO_ADDRESS), self.python.frames(offsets)
         source = self.sources.of(image, place)
         names = source.names(offsets)
         if not isinstance(source, Binary):
@@ -162,4 +166,4 @@ def _kind_of(image: Image) -> str:
     """The kind of the frames in an image that are not inlined calls."""
     if image.is_kernel:
         return "kernel"
-    return "jit" if image.kind == Kind.JIT else "native"
+    return {Kind.JIT: "jit", Kind.PYTHON: "python"}.get(image.kind, "native")

@@ -51,7 +51,9 @@ class GateLauncher(Launcher):
 
     def _spawn(self) -> None:
         assert self._gate
-        env = os.environ if self.command.env is None else self.command.env
+        env = self._environment()
+        if env is None:
+            env = os.environ
         argv = [os.fsencode(argument) for argument in self.command.argv]
         variables = {os.fsencode(name): os.fsencode(env[name]) for name in env}
         soft_limit = limits.USUAL_SOFT_LIMIT if limits.is_raised() else None

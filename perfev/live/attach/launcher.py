@@ -9,7 +9,7 @@ import stat
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from perfev._util.threads import start_thread
 from perfev.errors import AccessError, CommandNotFoundError, ResourceError, StateError, SystemCallError, TargetError
@@ -106,6 +106,8 @@ class Launcher:
             raise StateError(f"{command} is still running; make another Command to run it twice at once")
         self.command = command
         self.process: subprocess.Popen[bytes] | None = None
+        self.added_variables: Callable[[Mapping[str, str]], Mapping[str, str]] | None = None
+        """Given the command's environment, it says what to set there."""
         self._has_had_its_turn = False  # it was spawned, failed to be, or was closed first
         self._is_spawning = False
 
@@ -164,6 +166,13 @@ class Launcher:
             self.process.kill()
             self.process.wait()
 
+    def _environment(self) -> Mapping[str, str] | None:
+        """None stands for this process's own."""
+        if self.added_variables is None:
+            return self.command.env
+        env = os.environ if self.command.env is None else self.command.env
+        return {**env, **self.added_variables(env)}
+
     def _prepare(self) -> None:
         raise NotImplementedError
 
@@ -221,7 +230,7 @@ class ThreadLauncher(Launcher):
                 try:
                     if not self._is_cancelled:
                         with _waiting_for_exec():
-                            self.process = self.command.process = self._popen(self.command.argv, self.command.env)
+                            self.process = self.command.process = self._popen(self.command.argv, self._environment())
                     self._outcome.put(None)
                 except BaseException as failure:
                     self._outcome.put(failure)

@@ -10,7 +10,7 @@ from perfev.errors import EventError, UnsupportedError
 from perfev.events.terms import with_call_graph
 from perfev.host import Pmu
 from perfev.live.plan.groups import Member
-from perfev.live.plan.options import CALL_GRAPHS, SamplingOptions
+from perfev.live.plan.options import CALL_GRAPHS, UNWOUND_LIVE, SamplingOptions
 
 _S = SampleType
 # The size of a record has 16 bits, and the kernel wants a multiple of 8.
@@ -25,9 +25,9 @@ def check(options: SamplingOptions) -> None:
         raise EventError(f"call_graph is {', '.join(CALL_GRAPHS)} or None, not {method!r}.{_hint(method)}")
     if method == "lbr" and options.branches is not None:
         raise EventError('call_graph="lbr" takes the branch stack for itself, so it cannot go with branches=')
-    if method == "unwind" and options.overwrite:
+    if method in UNWOUND_LIVE and options.overwrite:
         raise EventError(
-            'call_graph="unwind" cannot go with overwrite=True, since nothing reads those rings as they fill. '
+            f'call_graph="{method}" cannot go with overwrite=True, since nothing reads those rings as they fill. '
             'Use call_graph="dwarf", whose snapshots symbolize() unwinds'
         )
 
@@ -38,15 +38,15 @@ def _hint(method: object) -> str:
 
 def with_method(member: Member, method: str | None, pmu: Pmu | None) -> Member:
     """An event that asks for a call chain itself keeps its own way of getting one."""
-    if method == "unwind" and pmu and pmu.has_aux:
-        raise EventError(f'call_graph="unwind" cannot go with the trace of {pmu.name}; use call_graph="dwarf"')
+    if method in UNWOUND_LIVE and pmu and pmu.has_aux:
+        raise EventError(f'call_graph="{method}" cannot go with the trace of {pmu.name}; use call_graph="dwarf"')
     if method is None or _S.CALLCHAIN in member.attr.sample_type:
         return member
-    attr = with_call_graph(member.attr, "dwarf" if method == "unwind" else method)
-    return member._replace(attr=attr, is_unwound=method == "unwind")
+    attr = with_call_graph(member.attr, "dwarf" if method in UNWOUND_LIVE else method)
+    return member._replace(attr=attr, is_unwound=method in UNWOUND_LIVE)
 
 
-def for_unwinding(member: Member, asked: SampleType, stack_size: int | None) -> Attr:
+def for_unwinding(member: Member, method: str | None, asked: SampleType, stack_size: int | None) -> Attr:
     """The attr of an event that is unwound live.
 
     :param asked: the fields that the user has asked for, apart from the call graph.
@@ -59,7 +59,7 @@ def for_unwinding(member: Member, asked: SampleType, stack_size: int | None) -> 
     if architecture is None:
         raise UnsupportedError(errno.EOPNOTSUPP, f'{not_supported(machine)}; use call_graph="fp"')
     if asked & (_S.REGS_USER | _S.STACK_USER):
-        raise EventError('call_graph="unwind" stores neither regs_user nor stack_user; call_graph="dwarf" has both')
+        raise EventError(f'call_graph="{method}" stores neither regs_user nor stack_user; call_graph="dwarf" has both')
     attr = member.attr
     is_more_after_copy = _S.REGS_INTR in asked or attr.aux_sample_size
     largest = _STACK_SIZE_BEFORE_MORE if is_more_after_copy else MAX_STACK_SIZE

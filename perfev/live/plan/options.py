@@ -7,7 +7,8 @@ Flags: TypeAlias = int | str | Iterable[int | str]
 Names: TypeAlias = str | Iterable[str]
 
 DEFAULT_TRACK = ("mmap", "comm", "task")
-CALL_GRAPHS = ("fp", "lbr", "dwarf", "unwind")
+CALL_GRAPHS = ("fp", "lbr", "dwarf", "unwind", "python")
+UNWOUND_LIVE = ("unwind", "python")
 
 
 class SamplingOptions(NamedTuple):

@@ -40,12 +40,15 @@ def make_plan(events: Iterable[EventLike], options: SamplingOptions | None, targ
     groups = [planned for group in asked for planned in split_by_pmu(group)]
     groups = top_down.with_slots_leaders(groups, host)
 
+    warnings: list[str] = []
     if options is None:
         groups = counting.for_counting(groups, target, host)
     else:
-        from perfev.live.plan import sampling, sideband  # counting alone starts faster without them
+        from perfev.live.plan import python_frames, sampling, sideband  # counting alone starts faster without them
 
         groups = sampling.for_sampling(groups, options, target, host)
+        if options.call_graph == "python":
+            groups, warnings = python_frames.within_limits(groups)
         rules.check_fields(groups)
         groups += sideband.groups_for(groups, options, target)
     warnings += rules.warnings_about(groups, is_sampling=options is not None)

@@ -14,10 +14,10 @@ from perfev.events import traits
 from perfev.events.branches import branch_sample_type
 from perfev.events.syntax import key
 from perfev.host import Host, Pmu
-from perfev.live.plan import call_graphs, drivers, top_down
+from perfev.live.plan import call_graphs, drivers, python_frames, top_down
 from perfev.live.plan.call_graphs import MAX_STACK_SIZE
 from perfev.live.plan.groups import Member, PlannedGroup
-from perfev.live.plan.options import SamplingOptions
+from perfev.live.plan.options import UNWOUND_LIVE, SamplingOptions
 from perfev.targets import Targets, Thread
 
 _S = SampleType
@@ -113,6 +113,9 @@ class _Settings:
         pmus = [host.pmus.get(member.encoding.pmu or "") for group in groups for member in group.members]
         self.needs_ids = len(attrs) > 1 or any(pmu and pmu.has_aux for pmu in pmus)
         self.clock = _common_clock(attrs, options)
+        if options.call_graph == "python":
+            self.needs_ids = True  # they tell the samples of an event from those of its twins
+            self.clock = python_frames.clock_for(self.clock)
 
     def applied_to(self, member: Member, *, in_group: bool, samples: bool) -> Member:
         pmu = self.host.pmus.get(member.encoding.pmu or "")
@@ -137,7 +140,7 @@ class _Settings:
         if not member.is_unwound:
             return member
         stack_size = None if self.options.stack_size is None else self._stack_size()
-        return member._replace(attr=call_graphs.for_unwinding(member, asked, stack_size))
+        return member._replace(attr=call_graphs.for_unwinding(member, self.options.call_graph, asked, stack_size))
 
     def _with_rate(self, attr: Attr, encoding: Encoding, pmu: Pmu | None) -> Attr:
         if attr.freq and attr.sample_freq:
@@ -172,7 +175,7 @@ class _Settings:
             fields |= _S.TID
         if attr.freq or attr.type == EventType.TRACEPOINT:  # some tracepoints count by more than 1
             fields |= _S.PERIOD
-        if self.options.call_graph in ("dwarf", "unwind"):  # they tell which files a stack's addresses are in
+        if self.options.call_graph in ("dwarf", *UNWOUND_LIVE):  # they tell which files a stack's addresses are in
             fields |= _S.TID | _S.TIME
         if self.branches or attr.branch_sample_type:
             fields |= _S.BRANCH_STACK

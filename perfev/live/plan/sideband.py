@@ -8,7 +8,7 @@ from perfev.events import traits
 from perfev.events.syntax import key
 from perfev.kernel.syscall import DUMMY
 from perfev.live.plan.groups import Member, PlannedGroup, Purpose, dummy_group
-from perfev.live.plan.options import DEFAULT_TRACK, Names, SamplingOptions
+from perfev.live.plan.options import DEFAULT_TRACK, UNWOUND_LIVE, Names, SamplingOptions
 from perfev.targets import Targets, Thread, is_cpu_wide
 
 _BITS = {
@@ -33,7 +33,7 @@ ALL_BITS = {"defer_output", *(bit for bits in _BITS.values() for bit in bits)}
 def groups_for(groups: list[PlannedGroup], options: SamplingOptions, target: Targets) -> list[PlannedGroup]:
     members = [member for group in groups for member in group.members]
     bits = _asked_for(options.track)
-    if options.call_graph == "unwind":
+    if options.call_graph in UNWOUND_LIVE:
         bits |= _asked_for(DEFAULT_TRACK)
     if options.call_graph == "dwarf" and "mmap" in bits:
         bits.add("mmap_data")  # perf's unwinder finds its tables through those

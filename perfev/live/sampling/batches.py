@@ -80,6 +80,7 @@ class BatchSource:
         if self._has_given_records and capture.preamble:
             pieces = [capture.preamble, *pieces]
         batch = decode_recording(pieces, capture.events, capture.metadata, loss, packet_reader=self._packet_reader)
+        batch = batch._with_parts(capture.python_parts())
         batch._is_later_batch = self._has_given_records
         self._has_given_records = self._has_given_records or bool(capture.held)
         return batch

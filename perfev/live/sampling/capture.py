@@ -13,7 +13,6 @@ from perfev.errors import NotCountedError, warn
 from perfev.events import traits
 from perfev.host import Host
 from perfev.kernel.clock import clock_reference
-from perfev.kernel.fd import PerfFd
 from perfev.kernel.sink import Sink, SinkStatus
 from perfev.live.attach.attachment import Attachment
 from perfev.live.engine import Engine
@@ -22,6 +21,7 @@ from perfev.live.plan.plan import Plan
 from perfev.live.sampling import synthesis, trace_info
 from perfev.live.sampling.description import Description
 from perfev.live.sampling.keeper import Keeper
+from perfev.live.sampling.loss import lost_by
 from perfev.live.sampling.rings import Rings
 from perfev.live.sampling.switching import Switch
 from perfev.records.event import Loss, RecordedEvent
@@ -30,6 +30,7 @@ from perfev.targets import Path, Targets, Thread, is_cpu_wide
 
 if TYPE_CHECKING:
     from perfev.live.sampling.output import OutputFile
+    from perfev.live.sampling.python.frames import PythonFrames
     from perfev.live.sampling.unwinding import LiveUnwinder
 
 
@@ -52,11 +53,14 @@ class Capture(Engine):
         self.output: OutputFile | None = None
         self._sink: Sink | None = None
         self._unwinder: LiveUnwinder | None = None
+        self.python: PythonFrames | None = None
         self._final_snapshot: list[bytes] = []
         self._status, self._loss = SinkStatus(), Loss()
         self._has_warned_of_max_bytes = False
 
-    def open(self, plan: Plan, ring_size: int | None, aux_size: int | None, output: Path | None) -> None:
+    def open(
+        self, plan: Plan, ring_size: int | None, aux_size: int | None, output: Path | None, *, with_python: bool
+    ) -> None:
         attachment = self.attachment
         first = plan.members[0].attr
         self._clockid = first.clockid if first.use_clockid else None
@@ -68,7 +72,11 @@ class Capture(Engine):
         if any(member.is_unwound for member in plan.members):
             from perfev.live.sampling.unwinding import LiveUnwinder
 
-            self._unwinder = LiveUnwinder(self._sink)
+            if with_python:
+                from perfev.live.sampling.python.frames import PythonFrames
+
+                self.python = PythonFrames(attachment, self.rings)
+            self._unwinder = LiveUnwinder(self._sink, self.python)
             self._unwinder.start_thread()
             self._inlet = self._unwinder.backlog
             self.rings.expect_large_samples()
@@ -93,6 +101,8 @@ class Capture(Engine):
             self.output = OutputFile(output, self.events, self.metadata)
             self.output.connect(self._sink)
         self._update_preamble()
+        if self.python:
+            self.python.open(self.description)
         if self._unwinder:
             self._unwinder.connect(self.description, for_file=output is not None)
         self.rings.drain_into(self._inlet)
@@ -135,6 +145,8 @@ class Capture(Engine):
         if not (launcher and launcher.is_waiting):  # a command's exec enables its events
             self._samples.enable_inherited(self.attachment.tasks.pids)
         self._empty_hardware_buffers()  # what an inherited event has taken so far goes nowhere, as it has no ring yet
+        if self.python:
+            self.python.on()
         self._samples.on()
         self.spawn()
         if (tracking := self.description.tracking_attr) and tracking.mmap:
@@ -161,6 +173,8 @@ class Capture(Engine):
             if self.rings.tracers:
                 self._sink.set_tracing(False)  # or the drain thread might enable a trace again
             self._samples.off()
+            if self.python:
+                self.python.off()
             self._sideband.off()
             self.is_running = False
         self.flush()
@@ -196,17 +210,26 @@ class Capture(Engine):
             status = self._status
             samples, sideband = status.dropped_samples, status.dropped_sideband
             if self.is_loss_exact:
-                samples += sum(map(_lost, self._sampling_fds))
-                sideband += sum(map(_lost, self._tracking_fds))
+                samples += sum(map(lost_by, self._sampling_fds))
+                sideband += sum(map(lost_by, self._tracking_fds))
             else:  # without PERF_FORMAT_LOST, only the LOST records tell, and they do not say of what
                 samples += status.announced_lost
-            self._loss = Loss(samples, sideband, status.dropped_aux_bytes, self.is_loss_exact)
+            is_exact = self.is_loss_exact
+            if self.python and self.python.has_twins:
+                # An event and its twin sample the same occurrences, and only one of the two samples would be kept.
+                samples = max(samples, self.python.lost() + status.dropped_samples)
+                is_exact = is_exact and not samples
+            self._loss = Loss(samples, sideband, status.dropped_aux_bytes, is_exact)
         return self._loss
 
     @property
     def signs_of_loss(self) -> int:
         """It grows with each loss but the last, and is much cheaper to get than :meth:`loss`."""
         return self._status.dropped + self._status.announced_lost
+
+    def python_parts(self) -> dict[str, bytes]:
+        """The names of the Python frames so far, as parts of a recording."""
+        return self.python.parts() if self.python else {}
 
     def warn_of_max_bytes(self) -> None:
         behind = self._unwinder.backlog_dropped if self._unwinder else 0
@@ -292,8 +315,11 @@ class Capture(Engine):
             self._unwinder.close()
         if self._sink and self.output and self.output.is_worth_keeping:
             self._sink.close()
-            self.output.finish(self._status, loss, has_aux=bool(self.rings.tracers), keeper=self.keeper)
+            has_aux = bool(self.rings.tracers)
+            self.output.finish(self._status, loss, has_aux=has_aux, keeper=self.keeper, parts=self.python_parts())
         self.warn_of_max_bytes()
+        if self.python and self.has_started:
+            self.python.warn_of_problems()
         if self._unwinder and self._unwinder.backlog_dropped:
             warn("samples came faster than their stacks were unwound, and some count as lost. Sample less often")
         if self._status.aux_overflows:
@@ -311,6 +337,8 @@ class Capture(Engine):
             resources.callback(super()._release)
             resources.callback(self.rings.close)
             resources.callback(self.keeper.close)
+            if self.python:
+                resources.callback(self.python.close)
             if self.output:
                 self.output.close()
 
@@ -318,15 +346,3 @@ class Capture(Engine):
         super()._after_fork()
         if self.output:
             self.output.close_in_child()
-
-
-def _lost(fd: PerfFd) -> int:
-    try:
-        reading = fd.read()
-    except NotCountedError:
-        warn(f"{fd.name} is pinned and lost its counter, so it has stopped sampling")
-        return 0
-    if reading.members:
-        own_id = fd.id()
-        reading = next((member for member in reading.members if member.id == own_id), reading)
-    return reading.lost or 0

@@ -51,6 +51,7 @@ class Rings:
     def __init__(self, host: Host, *, overwrite: bool) -> None:
         self._host, self._overwrite = host, overwrite
         self._default_size, self._watermark = DEFAULT_RING_SIZE, _WATERMARK
+        self._is_sideband_apart = False
         self.all: list[Ring] = []
         self.traced_task = -1
         """The task that AUXTRACE records name. perf needs one to find the code that a trace went through."""
@@ -59,7 +60,9 @@ class Rings:
         self._traced: dict[tuple[str, int], _Traced] = {}
 
     def expect_large_samples(self) -> None:
+        """A short burst of those fills any ring, so the sideband gets rings of its own."""
         self._default_size, self._watermark = _LARGE_RING_SIZE, _LARGE_WATERMARK
+        self._is_sideband_apart = True
 
     def open(self, opened: list[Opened], ring_size: int | None, aux_size: int | None) -> None:
         """Sizes that were left to us shrink to fit the locked-memory budget."""
@@ -73,8 +76,11 @@ class Rings:
                 return self._map_all(opened, sizes)
             except ResourceError as error:
                 halved = _Sizes(*(max(size // 2, PAGE_SIZE) for size in sizes))
+                is_sideband_small = not ring_size and sizes.sideband < halved.ring
                 smaller = _Sizes(
-                    sizes.ring if ring_size else halved.ring, sizes.aux if aux_size else halved.aux, halved.sideband
+                    sizes.ring if ring_size else halved.ring,
+                    sizes.aux if aux_size else halved.aux,
+                    sizes.sideband if is_sideband_small else halved.sideband,
                 )
                 if error.errno not in (errno.EPERM, errno.ENOMEM) or smaller == sizes:
                     raise
@@ -90,6 +96,16 @@ class Rings:
         """The event whose ring that one is to write to."""
         owner: PerfFd = self._ring_of[fd].fd
         return owner
+
+    def share(self, fd: PerfFd, other: PerfFd) -> None:
+        """Make the ring of one event that of another, which was opened later."""
+        self._ring_of[fd] = self._ring_of[other]
+
+    def forget(self, fd: PerfFd) -> None:
+        self._ring_of.pop(fd, None)
+
+    def size_for(self, fd: PerfFd) -> int:
+        return self._ring_of[fd].size
 
     def connect(self, opened: Opened) -> None:
         """Let a group write to its rings from now on."""
@@ -135,16 +151,17 @@ class Rings:
         self.all, self._owners, self._ring_of, self._traced = [], [], {}, {}
 
     def _map_all(self, opened: list[Opened], sizes: _Sizes) -> None:
-        shared: dict[tuple[int, bool], Ring] = {}
+        shared: dict[tuple[int, bool, bool], Ring] = {}
         # The user's events come first, so that a ring is small only if none of them writes to it.
         for each in sorted(opened, key=lambda each: each.group.purpose is not Purpose.EVENTS):
-            size = sizes.ring if each.group.purpose is Purpose.EVENTS else sizes.sideband
+            is_sideband = each.group.purpose is not Purpose.EVENTS
+            size = sizes.sideband if is_sideband else sizes.ring
             for member, fd in zip(each.group.members, each.fds, strict=True):
                 pmu = self._host.pmus.get(member.encoding.pmu) if member.encoding.pmu else None
                 if pmu and pmu.has_aux:
                     self._ring_of[fd] = self._ring_for_trace(pmu.name, fd, each.site, sizes)
                     continue
-                place = each.site.cpu, fd.attr.write_backward
+                place = each.site.cpu, fd.attr.write_backward, is_sideband and self._is_sideband_apart
                 if place not in shared:
                     shared[place] = self._map(self._open_owner(each.site, fd.attr, size), size)
                 self._ring_of[fd] = shared[place]

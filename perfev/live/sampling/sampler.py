@@ -21,6 +21,14 @@ if TYPE_CHECKING:
     from perfev.records.recording import Recording
 
 DEFAULT_MAX_BYTES = 1 << 30
+_STACK_METHODS = {
+    None: "no stacks",
+    "fp": "native stacks, by frame pointers",
+    "lbr": "native stacks, from the LBR",
+    "dwarf": "native stacks, from stored copies",
+    "unwind": "native stacks, unwound as they arrive",
+    "python": "each event's own stacks",
+}
 
 
 class Sampler(Session):
@@ -38,18 +46,18 @@ class Sampler(Session):
         period, with raw for a tracepoint and addr for a breakpoint.
     :param call_graph: how callers are found. "fp" follows frame pointers, and "lbr" takes Intel's call stack. "dwarf"
         stores copies of the stack, which :func:`symbolize` unwinds. "unwind" unwinds large copies as they arrive, and
-        stores only the ``callchain``.
+        stores only the ``callchain``. "python" does the same, and puts Python frames among the native ones.
     :param branches: perf's ``-j`` words, such as "any_call,u".
     :param track: the sideband records: mmap, comm, task, switch, mmap_data, namespaces, cgroup, ksymbol,
         bpf_event and text_poke.
     :param clock: "monotonic", "monotonic_raw", "realtime", "boottime", "tai" or a clock id, for sample times.
-    :param ring_size: bytes for each CPU, rounded up. The default is 2 MiB, or 8 MiB for "unwind", or as much of it as
-        may be locked.
+    :param ring_size: bytes for each CPU, rounded up. The default is 2 MiB, or 8 MiB for "unwind" and "python", or as
+        much of it as may be locked.
     :param max_bytes: how much is kept in memory. What does not fit counts as lost.
     :param output: a path to stream perf.data to, in constant memory.
     :param overwrite: keep only the newest records in the rings, for :meth:`snapshot`.
     :param registers: the names of those that regs_user and regs_intr hold; the default is all general ones.
-    :param stack_size: how many bytes stack_user holds; the default is 8,192, or for "unwind" 65,528.
+    :param stack_size: how many bytes stack_user holds; the default is 8,192, or for "unwind" and "python" 65,528.
     :param aux_size: bytes of AUX area for each CPU, for a PMU that has one; the default is 4 MiB.
     :param host: where the PMUs are described; by default this machine.
 
@@ -108,12 +116,19 @@ class Sampler(Session):
         self._final_recording: Recording | None = None
         capture = Capture(target, host, max_bytes, overwrite=overwrite)
         with self._opening(capture, plan):
-            capture.open(plan, ring_size, aux_size, output)
+            capture.open(plan, ring_size, aux_size, output, with_python=call_graph == "python")
+        self._call_graph = call_graph
 
     @property
     def attrs(self) -> tuple[Attr, ...]:
         """What was opened, in the order of ``recording.events``."""
         return self._engine.attrs
+
+    @property
+    def stack_method(self) -> str:
+        """How stacks are found, in words. With ``call_graph="python"`` it says whether Python frames are among them."""
+        python = self._engine.python
+        return python.method if python else _STACK_METHODS[self._call_graph]
 
     @property
     def drain_tid(self) -> int | None:
@@ -192,6 +207,8 @@ class Sampler(Session):
         self._engine.call_soon(lambda: self._set_period(period, [name] if name else self._names))
 
     def _set_period(self, period: int, names: list[str]) -> None:
+        if self._engine.python:
+            raise EventError('set_period() cannot go with call_graph="python"; open another Sampler')
         fds = [fd for name in names for fd in self.fds(name) if fd.attr.sample_period]
         members = self._engine.description.members
         in_software = {member.event.name for member, _ in members if needs_no_counter(member.encoding)}
@@ -225,7 +242,7 @@ class Sampler(Session):
         recording = decode_recording([*capture.held, *newest], capture.events, capture.metadata, capture.loss())
         capture.keeper.read()
         capture.keeper.notice(recording._decoder, recording._index.other_places)
-        recording = recording._with_parts(capture.keeper.parts())
+        recording = recording._with_parts(capture.keeper.parts() | capture.python_parts())
         if capture.is_closed:
             self._final_recording = recording
         return recording

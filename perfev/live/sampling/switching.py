@@ -61,4 +61,6 @@ class Switch:
 
 def _takes_interrupts(opened: Opened) -> bool:
     group = opened.group
+    if any(each.attr.sigtrap for each in group.members):
+        return True
     return group.purpose is Purpose.EVENTS and any(traits.takes_interrupts(each.encoding) for each in group.members)

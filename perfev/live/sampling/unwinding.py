@@ -1,18 +1,16 @@
 """The thread that unwinds a Sampler's copies of the stack as they arrive. The C side is described in live_unwind.h."""
 
-import errno
+import _queue
 import os
-import queue
 import signal
 import sys
-import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from perfev._native import ffi, lib
-from perfev._util.threads import start_thread
+from perfev._util.threads import RealThread
 from perfev.abi.attr import Attr
 from perfev.binary.finders import ANONYMOUS, MEMFD, VDSO, Folders, Wanted
-from perfev.errors import StateError, UnsupportedError
+from perfev.errors import StateError
 from perfev.kernel.sink import Sink, SinkStatus
 from perfev.live.sampling.description import Description
 from perfev.records.event import RecordedEvent
@@ -21,6 +19,9 @@ from perfev.records.layouts import event_tables
 from perfev.records.parsing import RecordParser
 from perfev.unwinding.machines import architecture_named
 from perfev.unwinding.modules import Modules
+
+if TYPE_CHECKING:
+    from perfev.live.sampling.python.frames import PythonFrames
 
 MAX_BACKLOG = 256 << 20
 _WAIT_MILLISECONDS = 50  # between looks for Ctrl-C
@@ -32,30 +33,26 @@ class LiveUnwinder:
     Its thread has to start before the events are opened, so that it inherits none of them.
     """
 
-    def __init__(self, output: Sink) -> None:
+    def __init__(self, output: Sink, python: "PythonFrames | None") -> None:
         architecture = architecture_named(os.uname().machine)
         assert architecture
         self.backlog = Sink(MAX_BACKLOG)
         self.backlog_dropped = 0
         """How many records have found the backlog full, as of the last flush."""
         self._status = SinkStatus()
-        self._output = output
+        self._output, self._python = output, python
         self._unwinder = architecture.new_unwinder()
         self._modules = Modules(architecture, Folders())
         self._parser = RecordParser(Attr(), sys.byteorder)
         self._live: Any = None
         self._failure: Exception | None = None
-        self._is_wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._is_ready: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="perfev-unwind", daemon=True)
+        # gevent replaces queue.SimpleQueue by one that cannot wait for a real thread.
+        self._is_wanted: _queue.SimpleQueue[bool] = _queue.SimpleQueue()
+        self._is_ready: _queue.SimpleQueue[None] = _queue.SimpleQueue()
+        self._thread = RealThread(self._run, "perfev-unwind")
 
     def start_thread(self) -> None:
-        start_thread(self._thread)
-        assert self._thread.native_id
-        if self._thread.native_id == threading.get_native_id():
-            problem = 'call_graph="unwind" needs a real thread, and here threads are green, as under gevent'
-            raise UnsupportedError(errno.EOPNOTSUPP, f'{problem}; use call_graph="dwarf"')
-        self.backlog.set_helper(self._thread.native_id)
+        self.backlog.set_helper(self._thread.start())
 
     def connect(self, description: Description, *, for_file: bool) -> None:
         """Learn the layout of the samples. This comes before any of them is drained."""
@@ -67,8 +64,9 @@ class LiveUnwinder:
         events = ffi.new("struct pe_decoder *", tables | {"big_endian": sys.byteorder == "big"})
         max_frames = ffi.new("uint16_t[]", _max_frames(description))
         self._pointed_to = tables, events, max_frames
-        self.backlog.shorten_copies(events, max_frames)
-        settings = self._unwinder, events, max_frames, self.backlog._slot, self._output._slot, for_file
+        python = self._python.native if self._python else ffi.NULL
+        self.backlog.shorten_copies(events, max_frames, python)
+        settings = self._unwinder, events, max_frames, self.backlog._slot, self._output._slot, for_file, python
         live = lib.pe_live_new([settings])
         if not live:
             raise MemoryError
@@ -88,7 +86,7 @@ class LiveUnwinder:
         """Wait until all that is in the rings now has reached the output, and give the status of both sinks."""
         if self.backlog.closed:
             return self._status
-        if threading.current_thread() is self._thread:
+        if self._thread.is_current:
             # The garbage collector has chosen this thread to close the Sampler in. A pass may be half done.
             self._work(is_once=True)
             self._work(is_once=True)
@@ -112,8 +110,7 @@ class LiveUnwinder:
         self._is_wanted.put(False)
         if self._live:
             lib.pe_live_stop(self._live)
-        if self._thread.is_alive() and threading.current_thread() is not self._thread:
-            self._thread.join()
+        self._thread.join()
         self.backlog.close()
 
     def _run(self) -> None:
@@ -137,8 +134,12 @@ class LiveUnwinder:
             self._is_ready.put(None)
 
     def _work(self, *, is_once: bool) -> None:
-        while file := lib.pe_live_work(self._live, is_once):
-            self._read(file)
+        needed = ffi.new("struct pe_mapped_file **")
+        while (outcome := lib.pe_live_work(self._live, is_once, needed)) != lib.PE_LIVE_DONE:
+            if outcome == lib.PE_LIVE_NEEDS_FILE:
+                self._read(needed[0])
+            elif self._python:
+                self._python.take_calls()
 
     def _read(self, file: Any) -> None:
         mapping = self._parser.parse(memoryview(ffi.buffer(file.record, file.record_size)[:]), 0, 0)

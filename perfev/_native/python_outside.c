@@ -1,0 +1,86 @@
+/* Looking at a thread from another one, with no pause and no ptrace. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "python_processes.h"
+
+enum { MAX_THREADS = 1 << 16, COMPARED_BYTES = 512 };
+
+static void notice_function(struct python_reader *reader, const struct python_function *function) {
+    struct pe_python *python = reader->context;
+    union {
+        struct function_message message;
+        unsigned char room[sizeof(struct function_message) + 2 * MAX_TEXT_BYTES];
+    } made;
+    memset(&made, 0, sizeof made);
+    made.message.message = (struct message){MESSAGE_FUNCTION, (uint32_t)function_message_size(function)};
+    fill_function_message(reader, function, &made.message);
+    if (reader->has_failed) return;
+    pthread_mutex_lock(&python->lock);
+    keep_function(&python->functions, &made.message);
+    pthread_mutex_unlock(&python->lock);
+}
+
+static uint32_t tid_of(struct python_reader *reader, const struct pe_interpreter *interpreter, uint64_t thread) {
+    if (reader->layout->thread_id) return (uint32_t)read_number(reader, thread + reader->layout->thread_id, 4);
+    uint64_t handle = read_pointer(reader, thread + reader->layout->thread_handle);
+    return (uint32_t)read_number(reader, handle + interpreter->handle_tid, 4);
+}
+
+/* A thread that is still starting has its creator's id on some versions, but the creator is the older one. */
+static uint64_t find_thread(struct python_reader *reader, const struct pe_interpreter *interpreter, uint32_t tid) {
+    uint64_t thread = interpreter->oldest_thread;
+    for (size_t seen = 0; thread && !reader->has_failed && seen < MAX_THREADS; seen++) {
+        if (tid_of(reader, interpreter, thread) == tid) return thread;
+        thread = read_pointer(reader, thread + reader->layout->thread_newer);
+    }
+    return 0;
+}
+
+void read_from_outside(struct pe_python *python, uint32_t pid, const struct pe_interpreter *interpreter, uint32_t tid,
+                       struct python_answer *answer) {
+    const struct pe_python_layout *layout = pe_python_layout_of((int)interpreter->minor, (int)interpreter->is_free_threaded);
+    struct python_reader reader = {layout, interpreter->code_type, (int)pid, !layout, notice_function, python};
+    uint64_t now = sample_clock_now(python), thread = layout ? find_thread(&reader, interpreter, tid) : 0;
+    *answer = (struct python_answer){.tid = tid, .flags = ANSWER_OUTSIDE, .begin = now, .end = now};
+    int is_cut = 0;
+    if (thread) answer->n_words = (uint16_t)read_python_stack(&reader, thread, answer->words, MAX_PYTHON_WORDS, &is_cut);
+    if (is_cut) answer->flags |= ANSWER_CUT;
+    if (reader.has_failed) answer->flags |= ANSWER_UNKNOWN;
+}
+
+static int has_trap_in(const char *status, const char *field) {
+    const char *line = strstr(status, field);
+    return line && strtoull(line + strlen(field), NULL, 16) >> (SIGTRAP - 1) & 1;
+}
+
+/* A thread that has run on nearly always has other bytes at the top of its stack. */
+static enum stillness compare_stack(uint32_t pid, const struct stack_copy *stack) {
+    struct python_reader reader = {.pid = (int)pid};
+    unsigned char now[COMPARED_BYTES];
+    size_t size = stack->size < sizeof now ? stack->size : sizeof now;
+    view_memory(&reader, stack->address, size, now);
+    if (reader.has_failed) return CANNOT_TELL;
+    return memcmp(now, stack->bytes, size) ? HAS_RUN_ON : STOOD_STILL;
+}
+
+enum stillness stillness_of(const struct pe_python_process *process, const struct python_sample *sample) {
+    char path[64], status[8192];
+    enum stillness by_stack = compare_stack(process->pid, &sample->stack);
+    snprintf(path, sizeof path, "/proc/%u/task/%u/status", process->pid, sample->tid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? 0 : read(fd, status, sizeof status - 1);
+    if (fd >= 0) close(fd);
+    if (size <= 0 || by_stack == CANNOT_TELL) return CANNOT_TELL;
+    status[size] = 0;
+
+    int is_pending = has_trap_in(status, "\nSigPnd:"), is_blocked = has_trap_in(status, "\nSigBlk:");
+    int is_running = strstr(status, "\nState:\tR") != NULL;
+    if (!is_pending && !is_blocked) return by_stack;
+    /* The signal is blocked during the handler too, and for a moment before that has counted itself. */
+    if (LOAD(process->channel->running_handlers) || (is_running && is_pending != is_blocked)) return MAY_BE_ANSWERING;
+    return BLOCKS_TRAPS;
+}

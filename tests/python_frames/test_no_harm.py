@@ -1,0 +1,239 @@
+"""A program must do the same with the agent in it as without."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from perfev import PerfevWarning
+
+from support import ROOT, needs
+from support.pythons import Program, about, each_python, in_function, needs_python_frames, stacks_of, touches_by_line
+
+pytestmark = needs_python_frames
+
+
+def profiling_itself(code, folder, first=""):
+    """Runs a program in which ``sampler()`` gives a Sampler of its own process."""
+    prelude = """
+        import perfev, warnings
+        warnings.simplefilter("error", perfev.PerfevWarning)
+        def sampler(event="minor-faults", **keywords):
+            return perfev.Sampler(event, call_graph="python", **keywords)
+    """
+    program = Program(folder, textwrap.dedent(prelude) + textwrap.dedent(code))
+    program.path.write_text(f"{first}\n{program.text}")
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    return subprocess.run([sys.executable, program.path], env=env, capture_output=True, text=True, timeout=60)
+
+
+@each_python
+def test_another_owner_of_sigtrap_gets_its_own_signals_and_no_others(python, tmp_path):
+    code = """
+    import faulthandler
+    calls = []
+    assert signal.signal(signal.SIGTRAP, lambda *_: calls.append(1)) == signal.SIG_DFL
+    touch(100)  # handled
+    os.kill(os.getpid(), signal.SIGTRAP)
+    signal.signal(signal.SIGTRAP, signal.SIG_IGN)
+    touch(101)  # ignored
+    os.kill(os.getpid(), signal.SIGTRAP)
+    signal.signal(signal.SIGTRAP, signal.SIG_DFL)
+    touch(102)  # default
+    faulthandler.register(signal.SIGTRAP)
+    touch(103)  # registered
+    faulthandler.unregister(signal.SIGTRAP)
+    print(len(calls), flush=True)
+    os.kill(os.getpid(), signal.SIGTRAP)
+    """
+    program = Program(tmp_path, code)
+    samples = program.sample("minor-faults", python, returncode=-signal.SIGTRAP)
+    assert program.output == "1\n"
+    pages = {"handled": 100, "ignored": 101, "default": 102, "registered": 103}
+    assert touches_by_line(samples, program) == {program.line(name): about(count) for name, count in pages.items()}
+
+
+def test_an_owner_from_before_keeps_its_signals(tmp_path):
+    code = """
+    calls = []
+    signal.signal(signal.SIGTRAP, lambda *_: calls.append(1))
+    with sampler():
+        touch(100)
+        signal.raise_signal(signal.SIGTRAP)
+    signal.raise_signal(signal.SIGTRAP)
+    print(len(calls))
+    """
+    assert profiling_itself(code, tmp_path).stdout == "2\n"
+
+
+@needs("program:cc")
+def test_a_library_that_is_loaded_later_does_not_get_the_traps(tmp_path):
+    source = "#include <signal.h>\n#include <stdlib.h>\nstatic void die(int n) { abort(); }\n"
+    source += "void own(void) { signal(SIGTRAP, die); }"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "own.so"], input=source.encode(), check=True)
+    program = Program(tmp_path, f"import ctypes\nctypes.CDLL({str(tmp_path / 'own.so')!r}).own()\ntouch(100)  # work")
+    assert touches_by_line(program.sample("minor-faults"), program) == {program.line("work"): about(100)}
+
+
+def test_a_handler_that_takes_the_agents_place_ends_the_traps(tmp_path):
+    code = """
+    import ctypes
+    ctypes.CDLL(None).signal(signal.SIGTRAP, ctypes.c_void_p(1))
+    spin(0.6)
+    """
+    program = Program(tmp_path, code)
+    with pytest.warns(PerfevWarning, match="its own handler of SIGTRAP"):
+        samples = program.sample("cpu-clock", frequency=1000)
+    assert 550 < len(samples) < 900
+
+
+@pytest.mark.parametrize("flags", [[], ["-X", "faulthandler"]], ids=["enabled later", "enabled first"])
+def test_faulthandler_still_reports_a_crash(flags, tmp_path):
+    code = """
+    import ctypes, faulthandler, resource
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable()
+    touch(100)  # work
+    ctypes.string_at(0)  # crash
+    """
+    program = Program(tmp_path, code)
+    samples = program.sample("minor-faults", flags=flags, returncode=-signal.SIGSEGV)
+    assert program.output.count("Segmentation fault") == 1 and f"line {program.line('crash')} in" in program.output
+    assert touches_by_line(samples, program) == {program.line("work"): about(100)}
+
+
+def test_samples_while_the_signal_is_blocked_are_kept_and_get_no_wrong_line(tmp_path):
+    code = """
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTRAP])
+    touch(1000)  # blocked
+    time.sleep(0.05)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [signal.SIGSEGV])  # unblocking
+    touch(100)  # faults blocked
+    """
+    program = Program(tmp_path, code)
+    samples = program.sample("minor-faults", ring_size=128 << 20 if os.geteuid() == 0 else None)
+    assert touches_by_line(samples, program) == {program.line("faults blocked"): about(100)}
+    stacks = stacks_of(samples, "python")
+    assert stacks[()] + program.sampler.recording.lost >= 1000
+    assert sum(count for stack, count in stacks.items() if stack and stack[-1].line == program.line("unblocking")) < 10
+
+
+@needs("root")
+def test_system_calls_are_interrupted_by_other_signals_and_never_by_a_trap(tmp_path):
+    code = """
+    import ctypes
+    libc = ctypes.CDLL(None)
+    print(sum(libc.poll(None, 0, 1) for _ in range(200)))
+    def on_alarm(*_):
+        raise TimeoutError
+    signal.signal(signal.SIGALRM, on_alarm)
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    try:
+        os.read(os.pipe()[0], 1)
+    except TimeoutError:
+        print("interrupted")
+    """
+    program = Program(tmp_path, code)
+    assert len(program.sample("context-switches")) >= 200
+    assert program.output == "0\ninterrupted\n"
+
+
+@needs("root", "tracefs")
+def test_a_sample_during_an_exec_does_not_kill_the_new_program(tmp_path):
+    program = Program(tmp_path, "os.execvp('echo', ['echo', 'alive'])")
+    assert len(program.sample("syscalls:sys_enter_execve")) >= 1
+    assert program.output == "alive\n"
+
+
+def test_subprocesses_exec_and_exit_under_a_fast_clock(tmp_path):
+    code = """
+    import subprocess
+    threading.Thread(target=spin, args=[600], daemon=True).start()
+    sys.setswitchinterval(0.0002)
+    sampler("cpu-clock", frequency=1000).start()
+    kept = sampler("cpu-clock", frequency=10_000)
+    kept.start()
+    for _ in range(5):
+        subprocess.run(["true"], check=True)
+        subprocess.run(["true"], check=True, preexec_fn=os.getpid)
+        assert os.system("true") == 0
+    print("alive", flush=True)
+    """
+    for ending in "", "os.execvp('true', ['true'])":
+        result = profiling_itself(textwrap.dedent(code) + ending, tmp_path)
+        assert (result.returncode, result.stdout, result.stderr) == (0, "alive\n", "")
+
+
+@needs("root", "tracefs")
+@pytest.mark.parametrize("event", ["signal:signal_deliver", "syscalls:sys_enter_rt_sigreturn"])
+def test_an_event_that_the_handler_causes_falls_back_to_native_stacks(event, tmp_path):
+    code = """
+    signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+    signal.raise_signal(signal.SIGUSR1)
+    """
+    program = Program(tmp_path, code)
+    with pytest.warns(PerfevWarning, match="reading a stack itself causes the event"):
+        program.sample(event)
+    assert program.output == "handled\n"
+
+
+@each_python
+def test_frames_that_are_half_made_are_survived(python, tmp_path):
+    """The program does little but enter and leave frames, in all the ways that there are."""
+    code = """
+    class Thing:
+        def __init__(self): pass
+        def __add__(self, other): return self
+    def generator():
+        yield from map(lambda x: x, range(3))
+    def recurse(depth):
+        return depth and recurse(depth - 1)
+    end = time.thread_time() + 0.5
+    while time.thread_time() < end:
+        for _ in range(100):
+            Thing() + sum(generator())
+        recurse(300)
+    """
+    program = Program(tmp_path, code)
+    samples = program.sample("cpu-clock", python, frequency=10_000)
+    times = in_function(samples, "recurse")["time"]
+    stacks = stacks_of(samples[(samples["time"] > times[0]) & (samples["time"] < times[-1])], "python")
+    whole = sum(count for stack, count in stacks.items() if stack and stack[-1][1:3] == ("<module>", str(program.path)))
+    assert whole > 0.99 * stacks.total() > 3000
+
+
+@needs("module:gevent")
+def test_greenlets_have_their_own_stacks(tmp_path):
+    code = """
+    import collections, gevent
+    def work(pages):
+        for _ in range(10):
+            touch(pages)
+            gevent.sleep(0)
+    def small(): work(10)
+    def large(): work(30)
+    with sampler() as own:
+        gevent.joinall([gevent.spawn(small), gevent.spawn(large)])
+    samples = perfev.symbolize(own.recording)
+    stacks = [samples.frames["symbol"][stack].tolist() for stack in samples.stacks]
+    names = collections.Counter(name for stack in stacks if "touch" in stack for name in stack)
+    print(names["small"], names["large"])
+    """
+    result = profiling_itself(code, tmp_path, first="from gevent import monkey; monkey.patch_all()")
+    assert list(map(int, result.stdout.split())) == pytest.approx([102, 302], abs=2), result.stderr
+
+
+def test_a_command_outlives_its_sampler_being_killed(tmp_path):
+    code = """
+    child = "import os; print(flush=True); os.read(0, 1); bytearray(10**7); os.execvp('echo', ['echo', 'alive'])"
+    reader, writer = os.pipe()
+    command = perfev.Command([sys.executable, "-c", child], stdin=reader)
+    own = sampler(target=command)
+    own.start()
+    time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGKILL)
+    """
+    assert profiling_itself(code, tmp_path).stdout == "\nalive\n"
