@@ -23,6 +23,7 @@ API_HEADERS = [
     "row.h",
     "spe.h",
     "unwind.h",
+    "wall.h",
     "live_unwind.h",
 ]
 

@@ -88,6 +88,9 @@ static void fill_block(const struct pe_decoder *decoder, const struct block *blo
     if (columns->exact_ip)
         for (size_t i = 0; i < rows; i++)
             columns->exact_ip[first + i] = (record_misc(block->records[i], swap) & MISC_EXACT_IP) != 0;
+    if (columns->off_cpu)
+        for (size_t i = 0; i < rows; i++)
+            columns->off_cpu[first + i] = (record_misc(block->records[i], swap) & MISC_SWITCH_OUT) != 0;
     for (int scalar = 0; scalar < PE_N_SCALARS; scalar++)
         if (columns->scalars[scalar]) fill_scalar(block, scalar, columns->scalars[scalar], swap);
     for (int column = 0; column < PE_N_RAGGED; column++)
@@ -148,7 +151,7 @@ struct copy {
 
 /* Lists a copy for each column that is wanted. Returns how many, or 0 if any column needs more than a copy. */
 static size_t plan_copies(const struct pe_decoder *decoder, const struct pe_columns *columns, struct copy *copies) {
-    if (columns->event) return 0;
+    if (columns->event || columns->off_cpu) return 0;
     for (int column = 0; column < PE_N_RAGGED; column++)
         if (columns->lengths[column]) return 0;
     size_t count = 0;

@@ -53,7 +53,7 @@ enum { PE_OK, PE_FULL, PE_CUT_SHORT, PE_BAD_SIZE, PE_BAD_SAMPLE, PE_TEXT };
 /* Where to put each column. One that is NULL is not decoded. Each has a row for every place. */
 struct pe_columns {
     int32_t *event;
-    uint8_t *cpumode, *exact_ip;
+    uint8_t *cpumode, *exact_ip, *off_cpu;
     void *scalars[PE_N_SCALARS];
     int64_t *lengths[PE_N_RAGGED]; /* how many items each sample has; pe_decode_ragged copies the items */
 };

@@ -12,6 +12,7 @@
 #include "python_processes.h"
 #include "scan.h"
 #include "system.h"
+#include "wall_threads.h"
 
 enum { PAUSE_MS = 10, LARGEST_KEPT_BUFFER = 16 << 20 };
 
@@ -22,6 +23,7 @@ struct pass {
     size_t samples_done, others_done;
     uint64_t last_time; /* newer records wait for the next pass */
     uint64_t ticket;
+    uint64_t opening_time; /* for wall=True */
     int is_open;
 };
 
@@ -43,6 +45,8 @@ struct pe_live {
     int is_stopped;
 };
 
+static void pass_on(void *live, const void *record, size_t size);
+
 struct pe_live *pe_live_new(const struct pe_live_settings *settings) {
     struct pe_live *live = calloc(1, sizeof *live);
     if (!live) return NULL;
@@ -55,6 +59,8 @@ struct pe_live *pe_live_new(const struct pe_live_settings *settings) {
     pthread_mutex_init(&live->lock, NULL);
     pthread_mutex_init(&live->work_lock, NULL);
     live->generation = pe_fork_generation();
+    struct wall_tools tools = {settings->unwinder, &live->processes, settings->python, settings->max_frames[0], pass_on, live};
+    if (settings->wall) wall_connect(settings->wall, &tools);
     return live;
 }
 
@@ -94,6 +100,7 @@ static void note_due(struct pass *pass, const struct pe_timed *list, size_t due_
 static int open_pass(struct pe_live *live) {
     struct pass *pass = &live->pass;
     struct pe_sink_status first = {0}, second;
+    if (live->settings.wall) pass->opening_time = wall_time(live->settings.wall);
     pe_sink_flush(live->settings.backlog, &first);
     if (!first.kept_bytes) return 1;
     pe_sink_flush(live->settings.backlog, &second);
@@ -119,7 +126,8 @@ static void send_outgoing(struct pe_live *live) {
     live->outgoing_size = 0;
 }
 
-static void pass_on(struct pe_live *live, const void *record, size_t size) {
+static void pass_on(void *context, const void *record, size_t size) {
+    struct pe_live *live = context;
     if (size > sizeof live->outgoing - live->outgoing_size) send_outgoing(live);
     memcpy(live->outgoing + live->outgoing_size, record, size);
     live->outgoing_size += size;
@@ -141,10 +149,11 @@ static int pass_sample_on(struct pe_live *live, const unsigned char *record, siz
     }
     const struct pe_layout *layout = &settings->events->layouts[event];
     const struct python_answer *answer = NULL;
+    uint32_t pid = load32(record + fields.scalar[PE_PID], 0), tid = load32(record + fields.scalar[PE_TID], 0);
     if (settings->python) {
         struct python_sample sample = {
-            .pid = load32(record + fields.scalar[PE_PID], 0),
-            .tid = load32(record + fields.scalar[PE_TID], 0),
+            .pid = pid,
+            .tid = tid,
             .time = time,
             .event = event,
             .is_of_twin = (record_misc(record, 0) & MISC_OF_TWIN) != 0,
@@ -161,9 +170,10 @@ static int pass_sample_on(struct pe_live *live, const unsigned char *record, siz
     /* The registers that it loses make room for at least MIN_CHAIN_WORDS. */
     size_t room = room_for_chain(record, &fields);
     struct chain chain = {live->chain, 0, room < PE_MAX_CHAIN_WORDS ? room : PE_MAX_CHAIN_WORDS, live->frame_ends};
-    const struct pe_space *space = space_of(&live->processes, load32(record + fields.scalar[PE_PID], 0));
+    const struct pe_space *space = space_of(&live->processes, pid);
     int need = unwind_sample(settings->unwinder, space, layout, record, &fields, 0, settings->max_frames[event], &chain);
     if (need) return need;
+    if (settings->wall) wall_follow_sample(settings->wall, pid, tid, time, load64(record + fields.scalar[PE_PERIOD], 0));
     if (answer) {
         struct chain native = chain;
         chain = (struct chain){live->merged, 0, native.capacity, NULL};
@@ -174,6 +184,7 @@ static int pass_sample_on(struct pe_live *live, const unsigned char *record, siz
 }
 
 static void pass_other_on(struct pe_live *live, const unsigned char *record, size_t size, uint64_t time) {
+    if (live->settings.wall && !wall_follow_record(live->settings.wall, record, size, time)) return;
     follow_record(&live->processes, record, size);
     pass_on(live, record, size);
     if (!live->settings.python) return;
@@ -255,6 +266,7 @@ static int work(struct pe_live *live, int is_once) {
             }
         }
         if (continue_pass(live)) return PE_LIVE_NEEDS_FILE;
+        if (live->settings.wall && wall_tick(live->settings.wall, pass->opening_time)) return PE_LIVE_NEEDS_FILE;
         close_pass(live);
         if (is_once) return PE_LIVE_DONE;
         if (live->settings.python && is_agent_calling(live->settings.python)) return PE_LIVE_HAS_CALLER;

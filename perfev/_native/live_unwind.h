@@ -6,6 +6,7 @@
 #pragma once
 #include "drain.h"
 #include "unwind.h"
+#include "wall.h"
 
 /* A file that some process has mapped. */
 struct pe_mapped_file {
@@ -22,6 +23,7 @@ struct pe_live_settings {
     struct pe_sink **backlog, **output;
     int is_for_file;
     struct pe_python *python; /* for call_graph="python", and otherwise NULL */
+    struct pe_wall *wall;     /* for wall=True, and otherwise NULL */
 };
 
 struct pe_live;

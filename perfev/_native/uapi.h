@@ -44,6 +44,7 @@ enum {
     RECORD_SAMPLE = 9,
     RECORD_MMAP2 = 10,
     RECORD_AUX = 11,
+    RECORD_SWITCH = 14,
     RECORD_FIRST_TOOL_TYPE = 64,
     RECORD_TRACING_DATA = 66,
     RECORD_FINISHED_ROUND = 68,
@@ -86,5 +87,7 @@ enum { FORMAT_ENABLED = 1, FORMAT_RUNNING = 2, FORMAT_ID = 4, FORMAT_GROUP = 8, 
 enum { BRANCH_HW_INDEX = 1 << 17, BRANCH_COUNTERS = 1 << 19 };
 enum { MISC_CPUMODE_MASK = 7, MISC_EXACT_IP = 1 << 14 };
 enum { MISC_MMAP_DATA = 1 << 13, MISC_COMM_EXEC = 1 << 13, MISC_MMAP_BUILD_ID = 1 << 14 };
+/* The kernel sets it only in a SWITCH record. With wall=True, it also marks the samples of time off the CPU. */
+enum { MISC_SWITCH_OUT = 1 << 13 };
 enum { AUX_FLAG_TRUNCATED = 1 };
 enum { REGS_ABI_SIMD = 4 };

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
-from perfev.abi.attr import Attr, is_software
+from perfev.abi.attr import Attr, is_clock, is_software
 from perfev.abi.enums import Software
 from perfev.records.trace_format import TraceFormat
+
+WALL_CLOCK = "wall-clock"
+"""The name that a clock has with ``wall=True``."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,6 +41,10 @@ class RecordedEvent:
     def is_dummy(self) -> bool:
         """Whether it takes no samples, and was opened only for sideband records such as ``Mmap2``."""
         return is_software(self.attr, Software.DUMMY)
+
+    @property
+    def _is_wall_time(self) -> bool:
+        return self.name == WALL_CLOCK and is_clock(self.attr)
 
     def __repr__(self) -> str:
         return f"<RecordedEvent {self.name!r}: {self.attr}>"

@@ -16,8 +16,8 @@ class ColumnSpec(NamedTuple):
     ragged: bool = False
 
 
-# Every sample has these, whatever its event asked for.
-HEADER_COLUMNS = {"event": "i4", "cpumode": "u1", "exact_ip": "?"}
+# Every sample has these, whatever its event asked for, but only a recording of wall time shows off_cpu.
+HEADER_COLUMNS = {"event": "i4", "cpumode": "u1", "exact_ip": "?", "off_cpu": "?"}
 # For each of these, decode.h has a constant with the same name in capitals, after "PE_".
 COLUMNS = {
     "ip": ColumnSpec(SampleType.IP, "u8"),

@@ -334,6 +334,8 @@ def _sample_columns(decoder: Decoder, places: Array, only: Collection[str] | Non
     if only is not None:
         sampled.intersection_update(only)
     names = [*HEADER_COLUMNS, *(name for name in COLUMNS if name in sampled)]
+    if not any(event._is_wall_time for event in decoder.events):
+        names.remove("off_cpu")
     scalars = sampled & SCALAR_TYPES.keys()
     if not decoder.has_period_field:
         scalars.discard("period")

@@ -22,3 +22,4 @@ class SamplingOptions(NamedTuple):
     overwrite: bool = False
     track: Names | None = None
     call_graph: str | None = None
+    wall: bool = False

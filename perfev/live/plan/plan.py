@@ -31,8 +31,12 @@ def make_plan(events: Iterable[EventLike], options: SamplingOptions | None, targ
     Where the kernel refuses one of them, fallbacks.py has the next group to try.
     """
     check_targets(target)
+    if options is not None:
+        from perfev.live.plan import python_frames, sampling, sideband, wall  # counting starts faster without them
     asked = [Group(tuple(map(_on_online_pmus, group.events))) for group in resolve_all(events, host)]
     asked, warnings = spe.with_one_event(asked, host)
+    if options and options.wall:
+        asked, options = wall.for_wall_time(asked, options, target)
     user_events = tuple(event for group in asked for event in group.events)
     for event in user_events:
         rules.check(event, target, is_sampling=options is not None)
@@ -40,15 +44,15 @@ def make_plan(events: Iterable[EventLike], options: SamplingOptions | None, targ
     groups = [planned for group in asked for planned in split_by_pmu(group)]
     groups = top_down.with_slots_leaders(groups, host)
 
-    warnings: list[str] = []
     if options is None:
         groups = counting.for_counting(groups, target, host)
     else:
-        from perfev.live.plan import python_frames, sampling, sideband  # counting alone starts faster without them
-
         groups = sampling.for_sampling(groups, options, target, host)
         if options.call_graph == "python":
-            groups, warnings = python_frames.within_limits(groups)
+            groups, slowed = python_frames.within_limits(groups)
+            warnings += slowed
+        if options.wall:
+            wall.check(groups)
         rules.check_fields(groups)
         groups += sideband.groups_for(groups, options, target)
     warnings += rules.warnings_about(groups, is_sampling=options is not None)

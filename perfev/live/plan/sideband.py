@@ -35,6 +35,8 @@ def groups_for(groups: list[PlannedGroup], options: SamplingOptions, target: Tar
     bits = _asked_for(options.track)
     if options.call_graph in UNWOUND_LIVE:
         bits |= _asked_for(DEFAULT_TRACK)
+    if options.wall:
+        bits.add("context_switch")
     if options.call_graph == "dwarf" and "mmap" in bits:
         bits.add("mmap_data")  # perf's unwinder finds its tables through those
     bits |= _needed_by(members, bits, target)
@@ -44,6 +46,10 @@ def groups_for(groups: list[PlannedGroup], options: SamplingOptions, target: Tar
     pausing = bits if is_cpu_wide(target) else bits & {"context_switch"}
     wanted = {Purpose.ADDRESS_SPACES: bits - pausing, Purpose.SIDEBAND: pausing}
     return [dummy_group(purpose, _attr(own, members[0].attr)) for purpose, own in wanted.items() if own]
+
+
+def asks_for_switches(track: Names | None) -> bool:
+    return "context_switch" in _asked_for(track)
 
 
 def _asked_for(track: Names | None) -> set[str]:

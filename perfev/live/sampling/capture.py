@@ -17,7 +17,9 @@ from perfev.kernel.sink import Sink, SinkStatus
 from perfev.live.attach.attachment import Attachment
 from perfev.live.engine import Engine
 from perfev.live.plan.groups import Purpose
+from perfev.live.plan.options import SamplingOptions
 from perfev.live.plan.plan import Plan
+from perfev.live.plan.sideband import asks_for_switches
 from perfev.live.sampling import synthesis, trace_info
 from perfev.live.sampling.description import Description
 from perfev.live.sampling.keeper import Keeper
@@ -59,7 +61,7 @@ class Capture(Engine):
         self._has_warned_of_max_bytes = False
 
     def open(
-        self, plan: Plan, ring_size: int | None, aux_size: int | None, output: Path | None, *, with_python: bool
+        self, plan: Plan, options: SamplingOptions, ring_size: int | None, aux_size: int | None, output: Path | None
     ) -> None:
         attachment = self.attachment
         first = plan.members[0].attr
@@ -72,7 +74,7 @@ class Capture(Engine):
         if any(member.is_unwound for member in plan.members):
             from perfev.live.sampling.unwinding import LiveUnwinder
 
-            if with_python:
+            if options.call_graph == "python":
                 from perfev.live.sampling.python.frames import PythonFrames
 
                 self.python = PythonFrames(attachment, self.rings)
@@ -104,6 +106,8 @@ class Capture(Engine):
         if self.python:
             self.python.open(self.description)
         if self._unwinder:
+            if options.wall:
+                self._unwinder.account_for_wall_time(attachment, self.events[0], asks_for_switches(options.track))
             self._unwinder.connect(self.description, for_file=output is not None)
         self.rings.drain_into(self._inlet)
 
@@ -148,6 +152,8 @@ class Capture(Engine):
         if self.python:
             self.python.on()
         self._samples.on()
+        if self._unwinder:
+            self._unwinder.mark_start()
         self.spawn()
         if (tracking := self.description.tracking_attr) and tracking.mmap:
             self.keeper.start(self._clockid, self._clock)
@@ -172,6 +178,8 @@ class Capture(Engine):
             assert self._sink
             if self.rings.tracers:
                 self._sink.set_tracing(False)  # or the drain thread might enable a trace again
+            if self._unwinder:
+                self._unwinder.mark_stop()
             self._samples.off()
             if self.python:
                 self.python.off()

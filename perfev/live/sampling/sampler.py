@@ -47,6 +47,8 @@ class Sampler(Session):
     :param call_graph: how callers are found. "fp" follows frame pointers, and "lbr" takes Intel's call stack. "dwarf"
         stores copies of the stack, which :func:`symbolize` unwinds. "unwind" unwinds large copies as they arrive, and
         stores only the ``callchain``. "python" does the same, and puts Python frames among the native ones.
+    :param wall: with a clock, and "python" or "unwind": also sample the time in which threads do not run. The event
+        is then named wall-clock, ``period`` is nanoseconds of a thread's time, and ``off_cpu`` tells which kind.
     :param branches: perf's ``-j`` words, such as "any_call,u".
     :param track: the sideband records: mmap, comm, task, switch, mmap_data, namespaces, cgroup, ksymbol,
         bpf_event and text_poke.
@@ -89,6 +91,7 @@ class Sampler(Session):
         stack_size: int | None = None,
         aux_size: int | None = None,
         call_graph: str | None = None,
+        wall: bool = False,
     ) -> None:
         _check_size("max_bytes", max_bytes)
         for name, size in ("ring_size", ring_size), ("aux_size", aux_size):
@@ -110,13 +113,14 @@ class Sampler(Session):
             overwrite=overwrite,
             track=track,
             call_graph=call_graph,
+            wall=wall,
         )
         plan = make_plan(events, options, target, host)
         self._batches: BatchSource | None = None
         self._final_recording: Recording | None = None
         capture = Capture(target, host, max_bytes, overwrite=overwrite)
         with self._opening(capture, plan):
-            capture.open(plan, ring_size, aux_size, output, with_python=call_graph == "python")
+            capture.open(plan, options, ring_size, aux_size, output)
         self._call_graph = call_graph
 
     @property

@@ -12,6 +12,8 @@ from perfev.abi.attr import Attr
 from perfev.binary.finders import ANONYMOUS, MEMFD, VDSO, Folders, Wanted
 from perfev.errors import StateError
 from perfev.kernel.sink import Sink, SinkStatus
+from perfev.live.attach.attachment import Attachment
+from perfev.live.sampling import wall
 from perfev.live.sampling.description import Description
 from perfev.records.event import RecordedEvent
 from perfev.records.kinds import Mmap2
@@ -45,6 +47,7 @@ class LiveUnwinder:
         self._modules = Modules(architecture, Folders())
         self._parser = RecordParser(Attr(), sys.byteorder)
         self._live: Any = None
+        self._wall: Any = ffi.NULL
         self._failure: Exception | None = None
         # gevent replaces queue.SimpleQueue by one that cannot wait for a real thread.
         self._is_wanted: _queue.SimpleQueue[bool] = _queue.SimpleQueue()
@@ -53,6 +56,17 @@ class LiveUnwinder:
 
     def start_thread(self) -> None:
         self.backlog.set_helper(self._thread.start())
+
+    def account_for_wall_time(self, attachment: Attachment, clock: RecordedEvent, keeps_switches: bool) -> None:
+        self._wall = wall.new_account(attachment, clock, keeps_switches=keeps_switches)
+
+    def mark_start(self) -> None:
+        if self._wall:
+            lib.pe_wall_start(self._wall)
+
+    def mark_stop(self) -> None:
+        if self._wall:
+            lib.pe_wall_stop(self._wall)
 
     def connect(self, description: Description, *, for_file: bool) -> None:
         """Learn the layout of the samples. This comes before any of them is drained."""
@@ -66,7 +80,8 @@ class LiveUnwinder:
         self._pointed_to = tables, events, max_frames
         python = self._python.native if self._python else ffi.NULL
         self.backlog.shorten_copies(events, max_frames, python)
-        settings = self._unwinder, events, max_frames, self.backlog._slot, self._output._slot, for_file, python
+        sinks = self.backlog._slot, self._output._slot
+        settings = self._unwinder, events, max_frames, *sinks, for_file, python, self._wall
         live = lib.pe_live_new([settings])
         if not live:
             raise MemoryError
