@@ -79,6 +79,8 @@ from perfev.perfdata.read import stream as stream
 from perfev.perfdata.save import save as save
 from perfev.profiling.comparison import compare as compare
 from perfev.profiling.measurement import measure as measure
+from perfev.profiling.profile import Profile as Profile
+from perfev.profiling.profile import profile as profile
 from perfev.profiling.regions import Regions as Regions
 from perfev.records.columns import Columns as Columns
 from perfev.records.event import RecordedEvent as RecordedEvent

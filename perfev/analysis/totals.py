@@ -1,6 +1,6 @@
 """Totals of samples by any columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,16 @@ import numpy as np
 from perfev.abi.enums import SampleType
 from perfev.analysis.grouping import counts, distinct, sum_type, sums
 from perfev.analysis.members import Readings, member_names, samples_of_event
+from perfev.analysis.python_frames import (
+    DEFAULT_KEYS,
+    asks_for_python,
+    at_python_lines,
+    count_without_python,
+    has_python_frames,
+    has_python_names,
+    note_on_missing_stacks,
+    python_keys,
+)
 from perfev.analysis.srclines import SOURCE_KEYS, short_srclines, srclines
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbolizer import symbolize
@@ -39,7 +49,7 @@ class Totals(NamedTuple):
 
 def top(
     samples: Samples | Recording,
-    by: str | Sequence[str] = ("dso", "symbol"),
+    by: str | Sequence[str] = DEFAULT_KEYS,
     *,
     event: str | None = None,
     weight: str = "period",
@@ -50,6 +60,10 @@ def top(
     The table has the ``by`` columns, then ``samples``, the sum of ``weight``, and its ``share``. Events are never
     added together. With several, the table starts with an ``event`` column and has the rows of one after those of
     another, and a share is of its own event.
+
+    Where stacks have Python frames, the default ``by`` is "symbol" and "srcline", and a sample counts for its innermost
+    Python frame, with all the native code below that. Ask for "dso" too to get the native code. Wall time is by
+    default also split by ``off_cpu``.
 
     :param samples: samples or a Recording. A Recording is symbolized first if ``by`` calls for that, with lines
         if it calls for those.
@@ -63,17 +77,55 @@ def top(
     >>> totals["symbol"][0], totals["share"][0]
     ('parse', 0.62)
     """
-    names = by.replace(",", " ").split() if isinstance(by, str) else list(by)
+    return ranked(samples, by, event, weight, inclusive=inclusive)
+
+
+def ranked(
+    samples: Samples | Recording,
+    by: str | Sequence[str],
+    event: str | None,
+    weight: str,
+    *,
+    inclusive: bool,
+    source_of: Callable[[str], str] | None = None,
+) -> Columns:
+    """:func:`top`. With ``source_of``, which gives the code at a whole srcline, Python lines get a column of that."""
+    names = key_names(by)
     if isinstance(samples, Recording):
         samples = _prepared(samples, names, event, inclusive=inclusive)
     if not isinstance(samples, Samples):
         raise TypeError(f"top() takes samples or a Recording, not {type(samples).__name__}")
-    table = totals(samples_of_event(samples, event), names, weight, inclusive=inclusive).table
+    samples = samples_of_event(samples, event)
+    is_default = by is DEFAULT_KEYS
+    is_python = has_python_frames(samples) and (is_default or asks_for_python(names))
+    without_python = 0
+    if is_python and isinstance(samples, Symbolized):
+        names = python_keys(names) if is_default else names
+        without_python = count_without_python(samples)
+        samples = at_python_lines(samples, hides_native_callers=is_default and inclusive)
+    if is_default and "off_cpu" in samples:
+        names.append("off_cpu")
+    table = totals(samples, names, weight, inclusive=inclusive).table
+    if without_python:
+        table._note = note_on_missing_stacks(without_python, len(samples))
     if "srcline" in _keys_of_frames(samples, names):
         whole = table["srcline"].tolist()
         short = short_srclines(whole)
         table = table.with_columns(srcline=Labels.of([short[text] for text in whole]))
+        if is_python and source_of:
+            table = table.with_columns(source=Labels.of([source_of(text) for text in whole]))
     return table
+
+
+def key_names(by: str | Sequence[str]) -> list[str]:
+    return by.replace(",", " ").split() if isinstance(by, str) else list(by)
+
+
+def needs_native_lines(recording: Recording, keys: Sequence[str]) -> bool:
+    """Whether totals by those keys need ``lines=True``. Python frames always have their lines."""
+    if has_python_names(recording) and asks_for_python(keys):
+        return False
+    return any(key in SOURCE_KEYS and key not in recording.samples for key in keys)
 
 
 def check_has_lines(samples: Symbolized, purpose: str) -> None:
@@ -85,7 +137,7 @@ def _prepared(recording: Recording, names: list[str], event: str | None, *, incl
     """The samples of a recording, with the columns that these totals need."""
     samples = recording.samples
     if inclusive or any(name not in samples for name in _FROM_SYMBOLS.intersection(names)):
-        return symbolize(recording, lines=any(name in SOURCE_KEYS and name not in samples for name in names))
+        return symbolize(recording, lines=needs_native_lines(recording, names))
     if event in member_names(samples):
         return samples.with_columns(read_delta=Readings().deltas(recording))
     return samples

@@ -1,6 +1,6 @@
 """The tables that ``perfev report`` and ``%%perfrecord`` show: where each event's samples fell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,15 @@ import numpy as np
 from perfev._util.text import printable
 from perfev.analysis import Symbolized
 from perfev.analysis.members import Readings, member_names, samples_of_event
+from perfev.analysis.python_frames import (
+    asks_for_python,
+    at_python_lines,
+    count_without_python,
+    has_python_frames,
+    has_python_names,
+    note_on_missing_stacks,
+    python_keys,
+)
 from perfev.analysis.srclines import short_srclines
 from perfev.analysis.totals import totals as totals_by
 from perfev.frontends.line_quality import LineQuality
@@ -44,6 +53,9 @@ class Hotspots:
     :param limit: show at most that many rows of each event, and cut long names short.
     :param min_percent: leave out the rows below that share.
     :param notes: lines to show below the tables.
+    :param prefers_python: ``by`` is only a default. Python lines take its place if there are any, and wall time is
+        split by ``off_cpu``.
+    :param source_of: gives the code at a whole srcline, to show beside Python lines.
     """
 
     def __init__(
@@ -55,6 +67,8 @@ class Hotspots:
         limit: int | None = None,
         min_percent: float = 0,
         notes: Sequence[str] = (),
+        prefers_python: bool = False,
+        source_of: Callable[[str], str] | None = None,
     ) -> None:
         self.tally = Tally()
         self._by = by
@@ -63,6 +77,10 @@ class Hotspots:
         self._limit = limit
         self._min_percent = min_percent
         self._notes = notes
+        self._prefers_python = prefers_python
+        self._source_of = source_of
+        self._is_python: bool | None = None
+        self._without_python = 0
         self._events: dict[str, dict[Key, _Totals]] = {}
         self._key_alignment = ""
         self._stacks = StackQuality()
@@ -84,7 +102,9 @@ class Hotspots:
             return
         if isinstance(samples, Symbolized):
             self._stacks.add(samples)
-            self._lines.add(samples)
+            samples = self._as_shown(batch, samples)
+            if not self._is_python:
+                self._lines.add(samples)
             if "symbol" in self._by:
                 self._unknown_symbols += round(samples.unknown_share * len(samples))
 
@@ -98,6 +118,20 @@ class Hotspots:
             self._has_latencies |= bool(samples["weight"].any())
             samples, weight = samples.with_columns(latency=np.maximum(samples["weight"], 1)), "latency"
         self._add_totals(samples, weight)
+
+    def _as_shown(self, batch: Recording, samples: Symbolized) -> Symbolized:
+        """The first samples decide whether the rows are Python's."""
+        if self._is_python is None:
+            has_python = has_python_names(batch) or has_python_frames(samples)
+            if self._prefers_python and has_python:
+                self._by = python_keys(self._by)
+            if self._prefers_python and "off_cpu" in samples:
+                self._by = [*self._by, "off_cpu"]
+            self._is_python = has_python and asks_for_python(self._by)
+        if not self._is_python:
+            return samples
+        self._without_python += count_without_python(samples)
+        return at_python_lines(samples, hides_native_callers=self._prefers_python and self._children)
 
     def _add_totals(self, samples: Samples, weight: str) -> None:
         for totals, count, amount in self._rows(samples, weight, inclusive=False):
@@ -120,7 +154,7 @@ class Hotspots:
             yield rows[key], count, amount
 
     def _event_table(self, event: str, rows: dict[Key, _Totals]) -> TextTable:
-        rows = self._with_short_srclines(rows)
+        rows = self._with_short_srclines(self._with_sources(rows))
         for totals in rows.values():
             # In inlined code a sample has the symbol of one frame and the line of another, a pair that no stack has.
             totals.with_callees = max(totals.with_callees, totals.weight) if self._children else 0
@@ -138,8 +172,20 @@ class Hotspots:
         numbers = ["children", "self", "samples"] if self._children else ["share", "samples"]
         title = f"{event}: {sum(totals.samples for totals in rows.values()):,} samples"
         footer = f"... {len(ranked):,} rows in all" if len(lines) < len(ranked) else ""
-        alignment = ">" * len(numbers) + self._key_alignment
-        return TextTable(title, [*numbers, *self._by], lines, alignment, footer, MAX_CELL if self._limit else UNCUT)
+        header, alignment = [*numbers, *self._by], ">" * len(numbers) + self._key_alignment
+        if self._shows_source:
+            header, alignment = [*header, "source"], alignment + "<"
+        return TextTable(title, header, lines, alignment, footer, MAX_CELL if self._limit else UNCUT)
+
+    @property
+    def _shows_source(self) -> bool:
+        return bool(self._source_of and self._is_python and "srcline" in self._by)
+
+    def _with_sources(self, rows: dict[Key, _Totals]) -> dict[Key, _Totals]:
+        if not (self._source_of and self._shows_source):
+            return rows
+        at = self._by.index("srcline")
+        return {(*key, self._source_of(key[at])): totals for key, totals in rows.items()}
 
     def _with_short_srclines(self, rows: dict[Key, _Totals]) -> dict[Key, _Totals]:
         """Only after the last batch is it known which files have the same name."""
@@ -171,6 +217,8 @@ class Hotspots:
             notes.append(f"no samples of {names}")
         if self._unknown_symbols:
             notes.append(f"{self._unknown_symbols / self.tally.samples:.1%} of the samples have no known symbol")
+        if self._without_python:
+            notes.append(note_on_missing_stacks(self._without_python, self.tally.samples))
         notes += self._lines.notes()
         notes += self._stacks.notes(even_if_few=self._children)
         return [printable(note) for note in notes]

@@ -21,6 +21,11 @@ def _is_first_use(namespace: argparse.Namespace, dest: str) -> bool:
     return is_first
 
 
+def is_given(namespace: argparse.Namespace, dest: str) -> bool:
+    """Whether an option that takes a value was on the command line."""
+    return dest in vars(namespace).get("_given", ())
+
+
 class _StoreLast(argparse.Action):
     """Keeps the last of several values, as argparse and perf do, and says so if that drops another."""
 

@@ -17,7 +17,7 @@ from perfev.host import Host
 from perfev.kernel.features import kernel_has
 from perfev.kernel.syscall import DUMMY
 from perfev.live.plan.call_graphs import MAX_STACK_SIZE
-from perfev.live.plan.options import CALL_GRAPHS, DEFAULT_TRACK
+from perfev.live.plan.options import CALL_GRAPHS, DEFAULT_TRACK, UNWOUND_LIVE
 from perfev.live.sampling.sampler import Sampler
 from perfev.targets import Thread
 
@@ -50,7 +50,7 @@ class CallGraph(str):
         graph = cls(method.strip().lower())
         if not comma:
             return graph
-        if graph in ("dwarf", "unwind"):
+        if graph in ("dwarf", *UNWOUND_LIVE):
             graph.stack_bytes = byte_size(amount)
             if not (graph.stack_bytes and graph.stack_bytes <= MAX_STACK_SIZE):
                 raise argparse.ArgumentTypeError(f"{amount!r} is not a size from 1 to {MAX_STACK_SIZE} bytes")
@@ -59,7 +59,9 @@ class CallGraph(str):
             if graph.max_frames > _MAX_FRAMES:
                 raise argparse.ArgumentTypeError(f"a stack has at most {_MAX_FRAMES} frames")
         else:
-            raise argparse.ArgumentTypeError(f"{text!r} is neither dwarf,BYTES nor fp,FRAMES nor unwind,BYTES")
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is neither dwarf,BYTES nor fp,FRAMES nor unwind,BYTES nor python,BYTES"
+            )
         return graph
 
     def __repr__(self) -> str:
@@ -74,11 +76,15 @@ def _frequency(text: str) -> int:
     return positive(text)
 
 
-def add_sampling_options(parser: Parser) -> None:
-    add_event_option(parser)
+def add_rate_options(parser: Parser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("-c", "--count", type=positive, metavar="N", help="one sample for every N events")
     add("-F", "--freq", type=_frequency, metavar="HZ", help="samples a second, or 'max'")
+
+
+def add_sampling_options(parser: Parser) -> None:
+    add_event_option(parser)
+    add_rate_options(parser)
     add = parser.add_argument_group("what samples hold").add_argument
     for names, (fields, purpose) in _FIELD_OPTIONS.items():
         add(*names, dest="fields", action="append_const", const=fields, default=[], help=purpose)
@@ -87,8 +93,8 @@ def add_sampling_options(parser: Parser) -> None:
         type=CallGraph.parse,
         choices=CALL_GRAPHS,
         metavar="METHOD",
-        help="call stacks: unwind, which needs no frame pointers; fp[,FRAMES] as -g; lbr from the branch stack; "
-        "or dwarf[,BYTES], which stores copies of the stack",
+        help="call stacks: unwind, which needs no frame pointers; python, which adds Python frames to that; "
+        "fp[,FRAMES] as -g; lbr from the branch stack; or dwarf[,BYTES], which stores copies of the stack",
     )
     add("-b", "--branch-any", dest="branches", action=Collect, nargs=0, const=["any"], help="all taken branches")
     add(

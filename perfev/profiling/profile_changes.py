@@ -9,7 +9,8 @@ import numpy as np
 
 from perfev._util.text import shortened
 from perfev.analysis.exports.flame_diff import Pair, differential_html
-from perfev.analysis.srclines import SOURCE_KEYS, short_srclines
+from perfev.analysis.python_frames import asks_for_python, at_python_lines, has_python_frames
+from perfev.analysis.srclines import short_srclines
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.totals import totals
 from perfev.errors import EventError
@@ -141,7 +142,7 @@ def compare_profiles(
     keys = [key for key in (by.replace(",", " ").split() if isinstance(by, str) else by) if key != "event"]
     if not keys or set(keys) & set(_NUMBERS):
         raise EventError(f"profiles are compared by columns of their samples, such as 'symbol', and not by {by!r}")
-    sides = [symbolized(side, lines=any(key in SOURCE_KEYS for key in keys)) for side in (old, new)]
+    sides = [symbolized(side, keys) for side in (old, new)]
     pairs, notes = pairs_of(sides[0], sides[1], event, drift, normalize=normalize)
 
     rows: list[tuple[object, ...]] = []
@@ -165,6 +166,8 @@ def compare_profiles(
 def _side(samples: Symbolized, keys: list[str], inclusive: bool) -> _Side:
     if not len(samples):
         return _Side({}, _Amount())
+    if has_python_frames(samples) and asks_for_python(keys):
+        samples = at_python_lines(samples)
     periods = periods_of(samples)
     squares = np.square(periods)
     sums = []

@@ -1,5 +1,6 @@
 """Which samples of two profiles are set against each other, and what may make that unfair."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from perfev.abi.attr import is_clock
@@ -7,7 +8,7 @@ from perfev.analysis.exports.flame_diff import Pair
 from perfev.analysis.members import samples_of_event
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbolizer import symbolize
-from perfev.analysis.totals import weights_of
+from perfev.analysis.totals import needs_native_lines, weights_of
 from perfev.errors import EventError, Message, Remedy
 from perfev.profiling.changes import shared_events
 from perfev.profiling.counted_events import is_time
@@ -25,9 +26,9 @@ class _HasSamples(Protocol):
 Sampled = Symbolized | Recording | _HasSamples
 
 
-def symbolized(profile: Sampled, *, lines: bool) -> Symbolized:
+def symbolized(profile: Sampled, keys: Sequence[str]) -> Symbolized:
     if isinstance(profile, Recording):
-        return symbolize(profile, lines=lines)
+        return symbolize(profile, lines=needs_native_lines(profile, keys))
     samples = profile if isinstance(profile, Samples) else getattr(profile, "samples", None)
     if not isinstance(samples, Symbolized):
         raise TypeError(

@@ -25,6 +25,9 @@ class Table(Tabular):
     Users get the subclass ``perfev.Columns``, whose docstring describes the parameters.
     """
 
+    _note = ""
+    """What the reader should know about the whole table. It is shown below the rows."""
+
     def __init__(
         self,
         columns: Mapping[str, Column | LazyColumns],
@@ -236,4 +239,5 @@ class Table(Tabular):
             footer = f"no rows; columns: {', '.join(columns)}"
         elif self._length > SHOWN_ROWS:
             footer = f"... {self._length:,} rows in all"
+        footer = "; ".join(filter(None, [footer, self._note]))
         return TextTable(self._title, list(columns), rows, align, footer)

@@ -1,4 +1,5 @@
 import html
+import io
 import re
 
 import pytest
@@ -169,3 +170,52 @@ def test_time_events(shell, option):
     run(shell, f"%perfstat {option} -e duration_time,user_time,system_time -v kept spin(); time.sleep(0.2)")
     duration, user, system = (mean.value for mean in shell.user_ns["kept"].values())
     assert duration >= 0.3e9 and 0.08e9 < user + system < 0.2e9
+
+
+@needs("python_frames")
+def test_perfprofile_names_cells_as_the_user_sees_them(shell):
+    def stored(cell):
+        """The cell's number."""
+        number = shell.execution_count
+        shell.run_cell(cell, store_history=True).raise_error()
+        return number
+
+    first = stored("import mmap\ndef fill(memory):\n    memory[::mmap.PAGESIZE] = bytes(3000)")
+    stored("one, two, three = (mmap.mmap(-1, n * mmap.PAGESIZE) for n in (3000, 2000, 1000))")
+    second = stored("%%perfprofile -q -t -e minor-faults:u -v kept\n\nfill(one)\ntwo[::mmap.PAGESIZE] = bytes(2000)")
+    profile = shell.user_ns["kept"]
+    assert [(row["srcline"], row["source"]) for row in profile.top()[:2]] == [
+        (f"In[{first}]:3", "memory[::mmap.PAGESIZE] = bytes(3000)"),
+        (f"In[{second}]:4", "two[::mmap.PAGESIZE] = bytes(2000)"),
+    ]
+    profile.write(folded := io.BytesIO(), "folded")
+    assert re.search(
+        rf"^[^;]+;<module> \(In\[{second}\]:3\);fill \(In\[{first}\]:3\)", folded.getvalue().decode(), re.M
+    )
+    assert (
+        "    memory[::mmap.PAGESIZE] = bytes(3000)"
+        in perfev.analysis.annotate(profile.samples, "fill")["text"].tolist()
+    )
+
+    third = stored("pass\n%perfprofile -q -t -e minor-faults:u -v kept three[::mmap.PAGESIZE] = bytes(1000)")
+    profile = shell.user_ns["kept"]
+    assert profile.top()["srcline"][0] == f"In[{third}]:2"
+    whole = perfev.analysis.top(profile.recording, inclusive=True)["srcline"].tolist()
+    assert len(whole) == len(set(whole))
+
+
+def test_perfprofile_refuses_a_bad_output_before_the_code_runs(shell, tmp_path):
+    outcome, _ = run(shell, f"%perfprofile -o '{tmp_path}/absent/out.html' kept = 1")
+    assert type(outcome.error_in_exec).__name__ == "UsageError" and "kept" not in shell.user_ns
+    assert str(outcome.error_in_exec).endswith("absent/out.html: No such file or directory")
+
+
+def test_perfprofile_shows_the_lines_of_a_cell(shell, tmp_path):
+    run(shell, "import time")
+    cell = "end = time.thread_time() + 0.2\nwhile time.thread_time() < end: sum(range(9999))\nraise KeyError"
+    outcome, (table, graph) = run(shell, f"%%perfprofile -t -v kept -o '{tmp_path}/out.html'\n{cell}")
+    assert isinstance(outcome.error_in_exec, KeyError)
+    profile = shell.user_ns["kept"]
+    assert profile.method in table["text/plain"]
+    assert graph["text/html"].startswith("<iframe") and (tmp_path / "out.html").exists()
+    assert re.search("<table>.*<iframe", shell.display_formatter.format(profile)[0]["text/html"], re.DOTALL)

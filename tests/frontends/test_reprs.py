@@ -1,5 +1,6 @@
 """Every public class, as a real IPython shell shows it, with much data and with hostile names."""
 
+import contextlib
 import dataclasses
 import enum
 import html.parser
@@ -82,7 +83,8 @@ def objects(tmp_path_factory):
     formulas = [perfev.Formula(f"{HOSTILE}{number}", "cs" + " + 1" * 200, HOSTILE) for number in range(100)]
     with perfev.Metrics(formulas, target=perfev.Thread()) as metrics:
         values = metrics.read()
-    with perfev.perf_event_open(event.attrs[0]) as fd:
+    unstarted = perfev.profile(*many[:30], target=perfev.Thread(), call_graph="fp")
+    with perfev.perf_event_open(event.attrs[0]) as fd, contextlib.closing(unstarted):
         yield [
             *(formulas[0], metrics, values, values[formulas[0].name], perfev.list_metrics(), perfev.list_metrics()[0]),
             *(event, event.attrs[0], event.encodings[0], perfev.Group(tuple(many)), fd, fd.read(), fd.mmap(4096)),
@@ -107,6 +109,7 @@ def objects(tmp_path_factory):
             perfev.pebs.inspect(recording),
             contended_lines(),
             perfev.records.SampleId(),
+            unstarted,
             perfev.records.Registers(),
         ]
 

@@ -1,7 +1,7 @@
 """``annotate``: add up a function's samples by line, and put the source beside them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +12,14 @@ from perfev.analysis.annotation.matching import matching_symbols
 from perfev.analysis.annotation.source_files import SourceFile, read_source
 from perfev.analysis.grouping import counts, distinct, run_starts, sums
 from perfev.analysis.members import samples_of_event
+from perfev.analysis.python_frames import PYTHON, has_python_frames, has_python_names, innermost_python_frames
+from perfev.analysis.stacks.chains import joined_rows
 from perfev.analysis.symbolized import UNKNOWN, Symbolized
 from perfev.analysis.symbolizer import existing_folders, symbolize
 from perfev.analysis.totals import check_has_lines, weights_of
 from perfev.errors import EventError, Message, Remedy
 from perfev.records.recording import Recording
-from perfev.tables.arrays import Array, Column, Labels
+from perfev.tables.arrays import Array, Column, Labels, Ragged
 from perfev.targets import Path
 
 _COLUMNS = "event", "dso", "file", "line", "samples", "share", "text"
@@ -51,9 +53,10 @@ def annotate(
     """Give the source of a function, with each line's share of the function's samples.
 
     The samples in an inlined call count for the line of that call. A function that was inlined can be annotated too.
+    A Python line has the samples of the native code that it calls, but not of the Python functions.
     If several programs or source files have a function of that name, each gets a section, the hottest first.
 
-    :param samples: a Recording, or samples that were symbolized with ``lines=True``.
+    :param samples: a Recording, or samples that were symbolized with ``lines=True``. Python needs no such lines.
     :param function: its name. Namespaces, classes and template arguments may be left out.
     :param event: only the event with this name. By default each event has a listing of its own.
     :param weight: the column to add up.
@@ -70,13 +73,16 @@ def annotate(
     if weight in _COLUMNS:
         raise EventError(f"cannot add up {weight!r}, which is a column of the result")
     if isinstance(samples, Recording):
-        samples = symbolize(samples, lines=True)
+        samples = symbolize(samples, lines=needs_lines(samples, function, symbolize))
     if not isinstance(samples, Symbolized):
         raise TypeError(f"give a Recording or the result of perfev.symbolize(), not {type(samples).__name__}")
-    check_has_lines(samples, "annotate()")
+    if not has_python_frames(samples):
+        check_has_lines(samples, "annotate()")
     samples = samples_of_event(samples, event)
 
     name, is_in_function = _frames_of(samples, function, dso)
+    if not _is_python(samples, is_in_function):
+        check_has_lines(samples, "annotate()")
     rows, frames = _hits(samples, is_in_function, inclusive=inclusive)
     if not len(rows):
         raise EventError(Message(f"{name} has no samples of its own; count its calls with ", Remedy.INCLUSIVE))
@@ -90,12 +96,38 @@ def annotate(
     sampled = rows[run_starts(rows)]
     whole = _totals_by_event(events, weights)
     own = _totals_by_event(events[sampled], weights[sampled])
-    result = _with_source(_totals_by_line(samples, weights, rows, frames), own, weight, folders, context)
+    result = _with_source(
+        _totals_by_line(samples, weights, rows, frames), own, weight, folders, context, _end_of(samples)
+    )
     result._headings = {}
     for each, total in own.items():
         share = total.weight / (whole[each].weight or 1)
         result._headings[each] = f"{name}: {total.samples:,} samples, {share:.2%} of {each}"
     return result
+
+
+def needs_lines(recording: Recording, function: str, symbolizer: Callable[[Recording], Symbolized]) -> bool:
+    """Whether the function is native code, whose lines take a library and time to find."""
+    if not has_python_names(recording):
+        return True
+    samples = symbolizer(recording)
+    try:
+        _, is_in_function = _frames_of(samples, function, None)
+    except EventError:
+        return True  # it may have been inlined
+    return not _is_python(samples, is_in_function)
+
+
+def _is_python(samples: Symbolized, is_in_function: Array) -> bool:
+    return bool(np.all(samples.frames["kind"][is_in_function] == PYTHON))
+
+
+def _end_of(samples: Symbolized) -> float | None:
+    """When the last sample was taken, in seconds since 1970."""
+    clock = samples.metadata.clock
+    if clock is None or "time" not in samples:
+        return None
+    return (int(samples["time"].max()) - clock.sample_time + clock.wall_time) / 1e9
 
 
 def _frames_of(samples: Symbolized, function: str, dso: str | None) -> tuple[str, Array]:
@@ -120,7 +152,14 @@ def _hits(samples: Symbolized, is_in_function: Array, *, inclusive: bool) -> tup
     A recursive function is in a stack several times. A sample counts for its innermost line, or if inclusive, once
     for each distinct line.
     """
-    stacks = samples.stacks if inclusive else samples._own_frames()
+    if inclusive:
+        stacks = samples.stacks
+    elif np.any(samples.frames["kind"][is_in_function] == PYTHON):
+        innermost = innermost_python_frames(samples)
+        python = Ragged(np.arange(len(samples) + 1), innermost).filter(innermost >= 0)
+        stacks = joined_rows(samples._own_frames(), python)
+    else:
+        stacks = samples._own_frames()
     hits = stacks.filter(is_in_function[stacks.values])
     rows = hits.rows
     if inclusive:
@@ -157,6 +196,7 @@ def _with_source(
     weight: str,
     folders: Iterable[str],
     context: int,
+    recorded_at: float | None,
 ) -> Annotation:
     def rank(section: _Section) -> tuple[int, float]:
         return list(of_function).index(section.event), -sum(total.weight for total in sections[section].values())
@@ -167,7 +207,9 @@ def _with_source(
         totals = sections[section]
         source = SourceFile()
         if section.file != UNKNOWN:
-            source = read_source(section.file, list(folders), program=section.path, last_line=max(totals))
+            source = read_source(
+                section.file, list(folders), program=section.path, last_line=max(totals), recorded_at=recorded_at
+            )
         notes += source.notes
         shown = set(totals)
         for line in filter(None, totals):

@@ -1,6 +1,7 @@
 """Reading source files. Their names come from debug data, which can name anything."""
 
 import contextlib
+import linecache
 import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,6 +14,9 @@ MAX_SOURCE_SIZE = 64 << 20
 LONGEST_LINE = 300
 # Some file systems and archives keep times only this exactly.
 _TIME_TOLERANCE = 2
+PYTHON_PROGRAM = "[python]"
+# Each process has its own code under these names.
+_NAMES_OF_ANY_CODE = "<string>", "<stdin>"
 
 
 class SourceFile(NamedTuple):
@@ -29,11 +33,14 @@ class SourceFile(NamedTuple):
         return text if len(text) <= LONGEST_LINE else text[: LONGEST_LINE - 3] + "..."
 
 
-def read_source(path: str, folders: Sequence[str], *, program: str, last_line: int) -> SourceFile:
+def read_source(
+    path: str, folders: Sequence[str], *, program: str, last_line: int, recorded_at: float | None
+) -> SourceFile:
     """Find and read a file.
 
     :param program: the path of what was compiled from it.
     :param last_line: a line that the file is known to have had then.
+    :param recorded_at: the time of the last sample, if it is known.
     """
     for candidate in _candidates(path, folders):
         if file := open_regular(candidate):
@@ -44,6 +51,9 @@ def read_source(path: str, folders: Sequence[str], *, program: str, last_line: i
                 data = file.read(status.st_size) or b""
                 break
     else:
+        # A notebook's cell is in no file, and only the process that ran it has its text.
+        if path in linecache.cache and path not in _NAMES_OF_ANY_CODE and not os.path.lexists(path):
+            return SourceFile([line.encode(errors="backslashreplace") for line in linecache.getlines(path)])
         return SourceFile(notes=[Message(f"{path} cannot be read; say where the source is with ", Remedy.SOURCE_DIRS)])
 
     if b"\0" in data:
@@ -57,6 +67,8 @@ def read_source(path: str, folders: Sequence[str], *, program: str, last_line: i
     with contextlib.suppress(OSError, ValueError):
         if status.st_mtime > os.stat(program).st_mtime + _TIME_TOLERANCE:
             notes.append(f"{candidate} is newer than {program}, so its lines may have moved")
+    if program == PYTHON_PROGRAM and recorded_at is not None and status.st_mtime > recorded_at + _TIME_TOLERANCE:
+        notes.append(f"{candidate} is newer than the recording, so its lines may have moved")
     return SourceFile(lines, notes)
 
 

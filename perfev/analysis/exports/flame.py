@@ -3,17 +3,17 @@
 import json
 import os
 from collections.abc import Mapping
-
-import numpy as np
+from html import escape
 
 from perfev._util.text import printable
 from perfev.analysis.exports.profiles import OFF_CPU, Function, Profile, all_profiles, chosen_samples, functions_of
-from perfev.analysis.python_frames import innermost_python_frames
+from perfev.analysis.python_frames import count_without_python
 from perfev.analysis.symbolized import Symbolized
 from perfev.perfdata.destination import Destination, writing
 from perfev.records.recording import Recording
 
 _NO_CALLER = -1
+_FRAME_STYLE = "width:100%;height:480px;border:0"
 
 
 def flamegraph_html(
@@ -44,6 +44,12 @@ def page(content: Mapping[str, object]) -> str:
         return template.read().replace("{{data}}", data)
 
 
+def framed(samples: Symbolized, title: str) -> str:
+    """For a notebook. The frame is a sandbox, so that the graph's script has no access to what is around it."""
+    source = escape(flamegraph_html(samples, title=title))
+    return f'<iframe title="Flame graph" sandbox="allow-scripts" style="{_FRAME_STYLE}" srcdoc="{source}"></iframe>'
+
+
 def write_flamegraph(
     samples: Symbolized | Recording,
     path: Destination,
@@ -69,7 +75,7 @@ def write_flamegraph(
 
 def _note(samples: Symbolized) -> str:
     note = f"{len(samples):,} samples, {samples.unknown_share:.1%} unknown, {samples.truncated_share:.1%} truncated"
-    lacking = np.count_nonzero(innermost_python_frames(samples) < 0)
+    lacking = count_without_python(samples)
     if 0 < lacking < len(samples):
         note += f", {lacking / len(samples):.1%} with no Python stack"
     return note

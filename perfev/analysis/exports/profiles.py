@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from perfev._util.cells import cell_name
 from perfev._util.text import printable
 from perfev.abi.attr import Attr, is_software
 from perfev.abi.enums import Software
@@ -151,7 +152,7 @@ def functions_of(
         *columns, keeps_file[examples].tolist(), lines[examples].tolist(), strict=True
     ):
         name = f"{UNKNOWN} in {dso}" if symbol == UNKNOWN and dso != UNKNOWN else symbol
-        source = printable(file) if has_file and file != UNKNOWN else ""
+        source = printable(cell_name(file) or file) if has_file and file != UNKNOWN else ""
         found.append(Function(printable(name), printable(dso), printable(path), kind, source, line))
 
     functions = sorted(set(found))

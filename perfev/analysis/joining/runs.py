@@ -77,7 +77,18 @@ def total_loss(losses: Sequence[Loss], *, exact: bool) -> Loss:
 def joined_parts(all_parts: Sequence[Mapping[str, bytes]]) -> dict[str, bytes]:
     """Each part is a series of entries with no header, so parts with one tag are joined by putting them end to end."""
     tags = dict.fromkeys(tag for parts in all_parts for tag in parts)
-    return {tag: b"".join(dict.fromkeys(parts.get(tag, b"") for parts in all_parts)) for tag in tags}
+    return {tag: _end_to_end([parts.get(tag, b"") for parts in all_parts]) for tag in tags}
+
+
+def _end_to_end(parts: Sequence[bytes]) -> bytes:
+    """A Sampler's batch repeats the Python names of the one before, so the longer takes the place of the shorter."""
+    kept = [b""]
+    for part in parts:
+        if part.startswith(kept[-1]):
+            kept[-1] = part
+        else:
+            kept.append(part)
+    return b"".join(dict.fromkeys(kept))
 
 
 def assembled(

@@ -20,6 +20,7 @@ _COMMANDS = {
     "doctor": ("doctor", "show what this machine and this user can measure, and how to get the rest"),
     "list": ("listing", "list the events that this machine has names for"),
     "stat": ("stat", "count events"),
+    "profile": ("profile", "show the hottest Python lines and native functions, and write a flame graph"),
     "record": ("record", "sample events into a perf.data file"),
     "report": ("report", "show where the samples of a perf.data file fell"),
     "diff": ("diff", "show how two perf.data files differ"),

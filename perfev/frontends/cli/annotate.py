@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 
 from perfev.analysis import annotate
+from perfev.analysis.annotation.shares import needs_lines
 from perfev.errors import EventError
 from perfev.frontends.cli.messages import describe, say
 from perfev.frontends.cli.progress import Progress
@@ -47,7 +48,7 @@ def main(arguments: Sequence[str]) -> int:
     for folder in options.source_dir:
         if not os.path.isdir(folder):
             raise UsageError(f"--source-dir {folder!r} is not a folder.")
-    source = Input(options, lines=True)
+    source = Input(options)
     tally = Tally()
     with Progress() as progress:
         recording = source.whole(progress)
@@ -55,6 +56,8 @@ def main(arguments: Sequence[str]) -> int:
         if options.children and "callchain" not in recording.samples:
             raise EventError("--children needs call stacks; record with -g")
         progress.text = f"naming {tally.samples:,} samples"
+        if needs_lines(recording, function, source.symbolizer):
+            source.add_lines()
         listing = annotate(
             source.symbolizer(recording),
             function,

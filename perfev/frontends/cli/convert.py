@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from perfev import analysis
 from perfev.analysis.members import rows_of_event, samples_of_event
@@ -16,15 +16,10 @@ from perfev.frontends.parsing import Parser, UsageError
 from perfev.frontends.stack_quality import StackQuality
 from perfev.frontends.tally import Tally
 from perfev.perfdata.save import save
+from perfev.profiling.formats import export, listed
 from perfev.records.samples import Samples
 
-_PROFILE_WRITERS: dict[str, Callable[..., None]] = {
-    "flamegraph": analysis.write_flamegraph,
-    "folded": analysis.write_folded,
-    "pprof": analysis.write_pprof,
-    "speedscope": analysis.write_speedscope,
-}
-_KNOWN = ", ".join(f"{name} ({each.endings[0]})" for name, each in FORMATS.items())
+_KNOWN = listed(FORMATS)
 
 
 def _parser() -> Parser:
@@ -81,7 +76,7 @@ def main(arguments: Sequence[str]) -> int:
             stacks.add(chosen)
             lines.add(chosen)
             progress.text = f"writing {output}"
-            _PROFILE_WRITERS[kind](symbolized, path, event=options.event)
+            export(kind, symbolized, path, event=options.event)
 
     notes = tally.notes() + stacks.notes() + lines.notes()
     if not tally.samples:

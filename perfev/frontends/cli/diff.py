@@ -9,7 +9,7 @@ import numpy as np
 
 from perfev._util.text import printable
 from perfev.analysis import Symbolized
-from perfev.analysis.srclines import SOURCE_KEYS
+from perfev.analysis.totals import needs_native_lines
 from perfev.frontends.cli.messages import say
 from perfev.frontends.cli.output import format_named_by, is_standard_output, output_path
 from perfev.frontends.cli.progress import Progress
@@ -101,9 +101,10 @@ def _check(options: argparse.Namespace, files: list[str]) -> None:
 
 
 def _read(path: str, options: argparse.Namespace, progress: Progress) -> _Profile:
-    has_lines = options.lines or any(key in SOURCE_KEYS for key in options.sort)
-    source = Input(argparse.Namespace(**vars(options), file=path, input=None), lines=has_lines)
+    source = Input(argparse.Namespace(**vars(options), file=path, input=None), lines=options.lines)
     recording = source.whole(progress)
     check_keys(recording.samples, options.sort)
+    if needs_native_lines(recording, options.sort):
+        source.add_lines()
     progress.text = f"naming the samples of {source.name}"
     return _Profile(recording, with_memory_levels(source.symbolizer(recording), options.sort))

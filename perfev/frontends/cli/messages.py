@@ -36,7 +36,10 @@ class CannotRun(Error):
     """The command could not be started. ``exit_status`` is what a shell would give for that."""
 
     def __init__(self, program: str, code: int) -> None:
-        super().__init__(f"cannot run {program}: {os.strerror(code)}")
+        message = f"cannot run {program}: {os.strerror(code)}"
+        if program.endswith(".py") and os.path.isfile(program):
+            message += f". For a Python script, the command is `python {program}`"
+        super().__init__(message)
         self.exit_status = 127 if code == errno.ENOENT else 126
 
 

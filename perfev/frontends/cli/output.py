@@ -6,35 +6,22 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import IO
 
 from perfev.frontends.parsing import UsageError
-
-
-class Format(NamedTuple):
-    endings: tuple[str, ...]
-    is_text: bool
-
+from perfev.profiling import formats
 
 FORMATS = {
-    "flamegraph": Format((".html", ".htm"), is_text=True),
-    "folded": Format((".folded", ".collapsed"), is_text=True),
-    "pprof": Format((".pb.gz", ".pprof"), is_text=False),
-    "speedscope": Format((".json",), is_text=True),
-    "parquet": Format((".parquet",), is_text=False),
-    "perf": Format((".data",), is_text=False),
-    "autofdo": Format((".autofdo",), is_text=True),
-    "llvm": Format((".profgen",), is_text=True),
-    "bolt": Format((".preagg",), is_text=True),
+    **formats.FORMATS,
+    "autofdo": formats.Format((".autofdo",), is_text=True),
+    "llvm": formats.Format((".profgen",), is_text=True),
+    "bolt": formats.Format((".preagg",), is_text=True),
 }
 
 
 def format_named_by(path: str) -> str | None:
     """The key of FORMATS that the ending of ``path`` stands for."""
-    for name, each in FORMATS.items():
-        if path.lower().endswith(each.endings):
-            return name
-    return None
+    return formats.format_named_by(path, FORMATS)
 
 
 def is_standard_output(output: str) -> bool:

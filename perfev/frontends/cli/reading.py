@@ -1,6 +1,7 @@
 """The input of ``report``, ``annotate`` and ``convert``."""
 
 import argparse
+import functools
 import os
 import stat
 import sys
@@ -72,11 +73,16 @@ class Input:
             raise Error(f"{options.symfs}: --symfs is not a folder")
         if options.kallsyms is not None and not os.path.isfile(options.kallsyms):
             raise Error(f"{options.kallsyms}: --kallsyms is not a file")
-        self.symbolizer = Symbolizer(
-            lines=lines, symfs=options.symfs, kallsyms=options.kallsyms, demangle=not options.no_demangle
+        self._new_symbolizer = functools.partial(
+            Symbolizer, symfs=options.symfs, kallsyms=options.kallsyms, demangle=not options.no_demangle
         )
+        self.symbolizer = self._new_symbolizer(lines=lines)
         self._source = sys.stdin.buffer if self.path == "-" else self.path
         self._keywords = {"partial": options.partial, "max_ratio": options.max_ratio}
+
+    def add_lines(self) -> None:
+        """Start again with a Symbolizer that finds the lines of native code."""
+        self.symbolizer = self._new_symbolizer(lines=True)
 
     def whole(self, progress: Progress) -> Recording:
         progress.text = f"reading {self.name}"

@@ -20,8 +20,7 @@ from perfev.frontends.sampling import add_sampling_options, open_sampler
 from perfev.frontends.tally import Tally
 from perfev.frontends.values import byte_size
 from perfev.perfdata.read import stream
-
-_ENDINGS_OF_OTHER_FILES = ".svg", ".txt", ".csv", ".gz", ".zst", ".xz", ".bz2", ".zip"
+from perfev.profiling.formats import ENDINGS_OF_OTHER_FILES
 
 
 def _ring_sizes(text: str) -> dict[str, int]:
@@ -69,7 +68,7 @@ def _check_output_name(output: str) -> None:
             f"it writes only the perf.data format, which {output!r} does not stand for. "
             f"Record to perf.data, and then run `perfev convert -o {output}`."
         )
-    if output.lower().endswith(_ENDINGS_OF_OTHER_FILES):
+    if output.lower().endswith(ENDINGS_OF_OTHER_FILES):
         say(f"perfev: warning: despite its name, {output} will be an uncompressed perf.data file")
 
 

@@ -7,11 +7,12 @@ from typing import TypeVar
 
 from perfev._util.text import did_you_mean, printable
 from perfev.analysis.srclines import SOURCE_KEYS
+from perfev.analysis.totals import needs_native_lines
 from perfev.errors import EventError
 from perfev.frontends.cli.progress import Progress
 from perfev.frontends.cli.reading import Input, add_input_options
 from perfev.frontends.hotspots import Hotspots
-from perfev.frontends.parsing import Collect, Parser, UsageError
+from perfev.frontends.parsing import Collect, Parser, UsageError, is_given
 from perfev.frontends.values import words
 from perfev.records.fields import SCALAR_TYPES
 from perfev.records.recording import Recording
@@ -59,11 +60,19 @@ def main(arguments: Sequence[str]) -> int:
     keys, children = options.sort, bool(options.children)
     if children and not any(key in FRAME_KEYS for key in keys):
         raise UsageError("--children needs symbol, dso, srcline or file among the keys of --sort.")
-    source = Input(options, lines=options.lines or any(key in SOURCE_KEYS for key in keys))
-    hotspots = Hotspots(keys, children=children, by_latency="mem" in keys, min_percent=options.percent_limit)
+    source = Input(options, lines=options.lines)
+    hotspots = Hotspots(
+        keys,
+        children=children,
+        by_latency="mem" in keys,
+        min_percent=options.percent_limit,
+        prefers_python=not is_given(options, "sort"),
+    )
     with Progress() as progress:
         for batch in source.batches(progress):
             check_keys(batch.samples, keys)
+            if not batch._is_later_batch and needs_native_lines(batch, keys):
+                source.add_lines()
             if children and "callchain" not in batch.samples:
                 raise EventError("--children needs call stacks; record with -g")
             hotspots.add(batch, _samples_with_keys(batch, source, keys))

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """Add the magics ``%perfstat`` and ``%%perfrecord``, and the completion of event names, to an IPython shell.
+    """Add the magics ``%perfstat``, ``%%perfrecord`` and ``%%perfprofile``, and the completion of event names.
 
     :param shell: the ``InteractiveShell``. IPython passes it when the extension is loaded.
 

@@ -3,11 +3,13 @@
 import argparse
 import contextlib
 import re
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
 from IPython.core import error as ipython_error
 
+from perfev._util.cells import cell_number
 from perfev.errors import Error
 from perfev.events.syntax import plain
 from perfev.frontends.parsing import Parser, UsageError
@@ -49,8 +51,12 @@ class Call:
         self._shell = shell
         self._locals = shell.user_ns if local_ns is None else local_ns
 
-        source = shell.transform_cell(source)
-        filename = shell.compile.cache(source)
+        # Blank lines put the code where the user sees it, so that profiles and tracebacks have the cell's own lines.
+        number, first_line = _place_of_the_magic()
+        if cell is not None:
+            first_line += 1 + cell[: len(cell) - len(cell.lstrip())].count("\n")
+        source = "\n" * (first_line - 1) + shell.transform_cell(source)
+        filename = shell.compile.cache(source, number)
         self._code = shell.compile(shell.transform_ast(shell.compile.ast_parse(source, filename)), filename, "exec")
         self._empty_code = compile("pass", filename, "exec")
 
@@ -65,6 +71,14 @@ class Call:
         """Store the result in the variable of ``-v``, if that was given."""
         if self.options.variable:
             self._shell.user_ns[self.options.variable] = result
+
+
+def _place_of_the_magic() -> tuple[int, int]:
+    """The number of the cell, or 0 if it has none, and the line in it."""
+    for frame, line in traceback.walk_stack(None):
+        if number := cell_number(frame.f_code.co_filename):
+            return number, line
+    return 0, 1
 
 
 def _split_line(parser: Parser, line: str) -> tuple[argparse.Namespace, str]:

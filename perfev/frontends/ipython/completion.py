@@ -13,10 +13,19 @@ from perfev.metrics.catalog import Catalog
 from perfev.metrics.machine import Machine
 from perfev.targets import THIS_PROCESS
 
-_TAKE_EVENTS = {"Counters", "Sampler", "parse_event", "parse_events", "tracepoint", "list_events", "make_large"}
+_TAKE_EVENTS = {
+    "Counters",
+    "Sampler",
+    "profile",
+    "parse_event",
+    "parse_events",
+    "tracepoint",
+    "list_events",
+    "make_large",
+}
 # A magic's line that ends in the value of -e or -M.
 _MAGIC_OPTION = re.compile(
-    r"""(?:^|=)\s*%{1,2}perf(?P<magic>stat|record)\s(?:.*\s)?"""
+    r"""(?:^|=)\s*%{1,2}perf(?P<magic>stat|record|profile)\s(?:.*\s)?"""
     r"""(?:-e\s*|--event[\s=]+|(?P<metrics>-M\s*|--metrics[\s=]+))['"]?(?P<typed>(?:[^\s'"]|(?<=,) )*)$"""
 )
 # Enough of Python's syntax to follow calls: comments, strings, callees, keywords, names, brackets and commas.

@@ -1,22 +1,17 @@
 """A flame graph in a notebook."""
 
-from html import escape
-
-from perfev.analysis import Symbolized, flamegraph_html
-
-_HEIGHT_IN_PIXELS = 480
+from perfev.analysis import Symbolized
+from perfev.analysis.exports.flame import framed
 
 
 class FlameGraph:
     """Shows in a sandboxed frame, so that the graph's script has no access to the notebook around it."""
 
-    def __init__(self, samples: Symbolized) -> None:
-        self._samples = samples
+    def __init__(self, samples: Symbolized, title: str = "Flame graph") -> None:
+        self._samples, self._title = samples, title
 
     def __repr__(self) -> str:
         return "<a flame graph, which shows in a notebook; perfev.analysis.write_flamegraph() saves one>"
 
     def _repr_html_(self) -> str:
-        style = f"width:100%;height:{_HEIGHT_IN_PIXELS}px;border:0"
-        page = escape(flamegraph_html(self._samples))
-        return f'<iframe title="Flame graph" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+        return framed(self._samples, self._title)

@@ -1,4 +1,4 @@
-"""``%perfstat`` and ``%%perfrecord``."""
+"""``%perfstat``, ``%%perfrecord`` and ``%%perfprofile``."""
 
 import argparse
 import contextlib
@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 from IPython import display as ipython_display
 from IPython.core.magic import needs_local_scope, no_var_expand
 
+from perfev.errors import Error
 from perfev.frontends.counting import add_counting_options, events_to_count, open_counters
 from perfev.frontends.event_choice import Choice
 from perfev.frontends.ipython.call import Call, errors_as_one_line
 from perfev.frontends.parsing import Parser
+from perfev.frontends.profiling import add_profile_options, open_profile
 from perfev.frontends.sampling import CallGraph, add_sampling_options, open_sampler
 from perfev.frontends.stat_table import Run, Stat
 from perfev.frontends.time_events import CpuTimes, resource_usage
@@ -21,6 +23,7 @@ from perfev.frontends.values import positive
 from perfev.live.counting.counters import Counters
 
 if TYPE_CHECKING:
+    from perfev.profiling.profile import Profile
     from perfev.records.recording import Recording
 
 _FLOOR_RUNS = 5
@@ -58,6 +61,13 @@ _RECORD = _parser(
 )
 _RECORD.add_argument("--limit", type=positive, default=15, metavar="N", help="show the top N symbols")
 _RECORD.add_argument("--flame", action="store_true", help="show a flame graph too, in a notebook; it implies -g")
+_PROFILE = _parser(
+    "%%perfprofile",
+    "%perfprofile [options] statement, or %%perfprofile [options] above a cell",
+    "Show the Python lines in which some code spends its time, and in a notebook its flame graph.",
+    add_profile_options,
+)
+_PROFILE.add_argument("-o", "--output", metavar="FILE", help="also write it, such as to profile.html")
 
 
 def _count_once(counters: Counters, call: Call, work: Callable[[], None]) -> tuple[Run, CpuTimes]:
@@ -129,19 +139,47 @@ def _perfrecord(call: Call) -> "Recording":
 def _show_recording(recording: "Recording", options: argparse.Namespace, notes: list[str]) -> None:
     # These import NumPy, which %perfstat does without.
     from perfev.analysis import symbolize
+    from perfev.analysis.python_frames import from_the_cell_down
     from perfev.frontends.hotspots import Hotspots
     from perfev.frontends.ipython.flame_graph import FlameGraph
 
     symbolized = symbolize(recording)
-    hotspots = Hotspots(limit=options.limit, notes=notes)
+    hotspots = Hotspots(limit=options.limit, notes=notes, prefers_python=True)
     hotspots.add(recording, symbolized)
     _display(hotspots)
     if options.flame:
-        _display(FlameGraph(symbolized))
+        _display(FlameGraph(from_the_cell_down(symbolized)))
+
+
+def _perfprofile(call: Call) -> None:
+    with errors_as_one_line(_PROFILE):
+        try:
+            profile = open_profile(call.options, call.target, call.options.output)
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise Error(f"{error.filename}: {error.strerror}") from None
+    try:
+        with profile:
+            call.run()
+    finally:
+        call.keep(profile)
+        if not call.options.quiet:
+            _show_profile(profile, call.options.limit)
+
+
+def _show_profile(profile: "Profile", limit: int) -> None:
+    from perfev.frontends.hotspots import Hotspots
+    from perfev.frontends.ipython.flame_graph import FlameGraph
+
+    hotspots = Hotspots(limit=limit, notes=[profile.method], prefers_python=True, source_of=profile._source_texts())
+    hotspots.add(profile.recording, profile.samples)
+    _display(hotspots)
+    _display(FlameGraph(profile.samples, profile.method))
 
 
 def add_magics(shell: Any) -> None:
-    """Register both magics with an IPython shell, each for a line and for a cell."""
+    """Register the magics with an IPython shell, each for a line and for a cell."""
 
     def add(name: str, parser: Parser, work: Callable[[Call], object]) -> None:
         def magic(line: str = "", cell: str | None = None, local_ns: dict[str, Any] | None = None) -> object:
@@ -153,3 +191,4 @@ def add_magics(shell: Any) -> None:
 
     add("perfstat", _STAT, _perfstat)
     add("perfrecord", _RECORD, _perfrecord)
+    add("perfprofile", _PROFILE, _perfprofile)
