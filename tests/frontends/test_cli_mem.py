@@ -124,6 +124,13 @@ def test_c2c_coalesces_and_splits_by_node(perfev_says, monkeypatch):
     assert "is not a list of pid" in perfev_says("c2c", "-c", "offset", status=2)
 
 
+def test_a_file_is_shown_by_its_name_unless_its_path_is_asked_for(perfev_says):
+    path = Accesses(7).memory(7, 0x10000, 0x1000, "/data/table.bin").access(7, 0x10000, L1_LOAD).save("perf.data")
+    assert perfev_says("mem", "report", "-x,", "-s", "object,object_file", path).endswith(
+        ",table.bin,/data/table.bin\n"
+    )
+
+
 def test_a_dump_says_what_it_leaves_out(loads, capsys):
     assert command_line.main(["mem", "report", "-D", str(loads)]) == 0
     assert "1 samples without an address" in capsys.readouterr().err

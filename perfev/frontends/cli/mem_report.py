@@ -136,6 +136,14 @@ def _with_keys(data: DataMap, source: Input, keys: list[str]) -> Symbolized:
     columns: dict[str, Column] = {
         key: objects.table[name][objects.numbers] for key, name in _OBJECT_KEYS.items() if key in keys
     }
+    if "object" in keys:
+        # As for a dso, a whole path would make every row too wide. The key object_file has it.
+        table = objects.table
+        names = [
+            name.rpartition("/")[2] if kind == "file" else name
+            for name, kind in zip(table["object"], table["kind"], strict=True)
+        ]
+        columns["object"] = Labels.of(names)[objects.numbers]
     if described := [key for key in keys if key in _SOURCE_KEYS]:
         sources = Sources(samples)
         columns |= {key: sources.labels(_SOURCE_KEYS[key]) for key in described}
