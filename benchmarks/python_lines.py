@@ -42,7 +42,7 @@ def wall_time(lab: Lab) -> Iterator[Row]:
     with perfev.profile(wall=True) as profile:
         lifetimes = program.wait_in_threads(lab.scaled(10))
     found = {row["tid"]: row["period"] / 1e9 for row in profile.top(by="tid")}
-    errors = [(abs(found.get(tid, 0) - lifetime), lifetime) for tid, lifetime in lifetimes.items()]
+    errors = [(abs(found.get(tid, 0) - lifetime.least), lifetime.least) for tid, lifetime in lifetimes.items()]
     error, lifetime = max(errors, key=lambda each: each[0] / each[1])
     yield Row("`profile(wall=True)`: the error of the worst thread", "its lifetime", error, lifetime, 0.03)
 

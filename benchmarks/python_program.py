@@ -1,10 +1,12 @@
 """Work whose profile is known, since it times or counts itself."""
 
 import mmap
+import os
 import sys
 import threading
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 _STEPS = 200_000
 
@@ -51,22 +53,35 @@ def touch_pages(pages: int) -> dict[int, int]:
     return {first_line: pages, first_line + 1: 3 * pages, first_line + 2: 10 * pages}
 
 
-def wait_in_threads(rounds: int) -> dict[int, float]:
+class Lifetime(NamedTuple):
+    """No clock sees a thread's first and last moments, so its life is known to lie between two times."""
+
+    least: float
+    most: float
+
+
+def wait_in_threads(rounds: int) -> dict[int, Lifetime]:
     """The lifetime of each thread: one sleeps, two take turns at the GIL, and one waits for a lock."""
-    lifetimes = {}
+    worked, started = {}, {}
     lock = threading.Lock()
 
     def timed(work: Callable[[], object]) -> None:
         start = time.perf_counter()
         work()
-        lifetimes[threading.get_native_id()] = time.perf_counter() - start
+        worked[threading.get_native_id()] = time.perf_counter() - start
+
+    def ended(thread: threading.Thread) -> tuple[int, Lifetime]:
+        thread.join()
+        assert thread.native_id
+        while os.path.exists(f"/proc/self/task/{thread.native_id}"):  # join() returns before the thread has left
+            time.sleep(0.001)
+        return thread.native_id, Lifetime(worked[thread.native_id], time.perf_counter() - started[thread])
 
     works = lambda: time.sleep(rounds / 10), lambda: spend_time(rounds), lambda: spend_time(rounds), lock.acquire
     threads = [threading.Thread(target=timed, args=[work]) for work in works]
     with lock:
         for thread in threads:
+            started[thread] = time.perf_counter()
             thread.start()
-        for thread in threads[:-1]:
-            thread.join()
-    threads[-1].join()
-    return lifetimes
+        lifetimes = [ended(thread) for thread in threads[:-1]]
+    return dict([*lifetimes, ended(threads[-1])])

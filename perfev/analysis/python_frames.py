@@ -79,9 +79,27 @@ def from_the_cell_down(samples: Symbolized) -> Symbolized:
     return samples.with_columns(stack=stacks.filter(np.arange(len(rows)) <= last_kept[rows]))
 
 
-def count_without_python(samples: Symbolized) -> int:
-    return int(np.count_nonzero(innermost_python_frames(samples) < 0))
+class MissingStacks:
+    """Counts the samples that have no Python stack, batch after batch."""
 
+    def __init__(self) -> None:
+        self.count = self.total = 0
+        self._time = self._total_time = 0
 
-def note_on_missing_stacks(without_python: int, total: int) -> str:
-    return f"{without_python:,} of {total:,} samples ({without_python / total:.1%}) have no Python stack"
+    def add(self, samples: Symbolized) -> None:
+        is_missing = innermost_python_frames(samples) < 0
+        self.count += int(np.count_nonzero(is_missing))
+        self.total += len(samples)
+        if "off_cpu" in samples and "period" in samples:
+            self._time += int(samples["period"][is_missing].sum())
+            self._total_time += int(samples["period"].sum())
+
+    @property
+    def share(self) -> str:
+        """One sample can stand for a long wait, so with wall time their number would mislead."""
+        if self._total_time:
+            return f"{self._time / self._total_time:.1%} of the time"
+        return f"{self.count / self.total:.1%}"
+
+    def note(self) -> str:
+        return f"{self.count:,} of {self.total:,} samples ({self.share}) have no Python stack" if self.count else ""

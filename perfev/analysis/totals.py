@@ -10,12 +10,11 @@ from perfev.analysis.grouping import counts, distinct, sum_type, sums
 from perfev.analysis.members import Readings, member_names, samples_of_event
 from perfev.analysis.python_frames import (
     DEFAULT_KEYS,
+    MissingStacks,
     asks_for_python,
     at_python_lines,
-    count_without_python,
     has_python_frames,
     has_python_names,
-    note_on_missing_stacks,
     python_keys,
 )
 from perfev.analysis.srclines import SOURCE_KEYS, short_srclines, srclines
@@ -98,16 +97,15 @@ def ranked(
     samples = samples_of_event(samples, event)
     is_default = by is DEFAULT_KEYS
     is_python = has_python_frames(samples) and (is_default or asks_for_python(names))
-    without_python = 0
+    missing = MissingStacks()
     if is_python and isinstance(samples, Symbolized):
         names = python_keys(names) if is_default else names
-        without_python = count_without_python(samples)
+        missing.add(samples)
         samples = at_python_lines(samples, hides_native_callers=is_default and inclusive)
     if is_default and "off_cpu" in samples:
         names.append("off_cpu")
     table = totals(samples, names, weight, inclusive=inclusive).table
-    if without_python:
-        table._note = note_on_missing_stacks(without_python, len(samples))
+    table._note = missing.note()
     if "srcline" in _keys_of_frames(samples, names):
         whole = table["srcline"].tolist()
         short = short_srclines(whole)

@@ -9,12 +9,11 @@ from perfev._util.text import printable
 from perfev.analysis import Symbolized
 from perfev.analysis.members import Readings, member_names, samples_of_event
 from perfev.analysis.python_frames import (
+    MissingStacks,
     asks_for_python,
     at_python_lines,
-    count_without_python,
     has_python_frames,
     has_python_names,
-    note_on_missing_stacks,
     python_keys,
 )
 from perfev.analysis.srclines import short_srclines
@@ -80,7 +79,7 @@ class Hotspots:
         self._prefers_python = prefers_python
         self._source_of = source_of
         self._is_python: bool | None = None
-        self._without_python = 0
+        self._missing = MissingStacks()
         self._events: dict[str, dict[Key, _Totals]] = {}
         self._key_alignment = ""
         self._stacks = StackQuality()
@@ -130,7 +129,7 @@ class Hotspots:
             self._is_python = has_python and asks_for_python(self._by)
         if not self._is_python:
             return samples
-        self._without_python += count_without_python(samples)
+        self._missing.add(samples)
         return at_python_lines(samples, hides_native_callers=self._prefers_python and self._children)
 
     def _add_totals(self, samples: Samples, weight: str) -> None:
@@ -217,8 +216,8 @@ class Hotspots:
             notes.append(f"no samples of {names}")
         if self._unknown_symbols:
             notes.append(f"{self._unknown_symbols / self.tally.samples:.1%} of the samples have no known symbol")
-        if self._without_python:
-            notes.append(note_on_missing_stacks(self._without_python, self.tally.samples))
+        if self._missing.count:
+            notes.append(self._missing.note())
         notes += self._lines.notes()
         notes += self._stacks.notes(even_if_few=self._children)
         return [printable(note) for note in notes]

@@ -26,8 +26,9 @@ def best_sampler(events: Sequence[EventLike], target: Targets, keywords: dict[st
     try:
         return Sampler(*events, target=target, call_graph="unwind" if is_cpu_wide(target) else "python", **keywords)
     except UnsupportedError:
-        # Not every architecture can be unwound. If the event was the cause, this raises the same error again.
-        pass
+        # Not every architecture can be unwound. If the event was the cause, the next try raises the same error.
+        if keywords.get("wall"):
+            raise
     return Sampler(*events, target=target, call_graph="fp", **keywords)
 
 

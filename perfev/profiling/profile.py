@@ -58,9 +58,7 @@ def profile(
         print(profile.top())
         profile.write("profile.html")
     """
-    if wall:
-        sampler_keywords["wall"] = True
-    return Profile(events, target, output, sampler_keywords)
+    return Profile(events, target, output, sampler_keywords | {"wall": wall})
 
 
 class Profile:
@@ -83,8 +81,6 @@ class Profile:
         self.sampler = best_sampler(events, target, keywords | {"output": self._recorded_path})
         """The :class:`Sampler`, with which to ``wait`` for the target or to ``spawn`` it early."""
         self._rates = rates_of(self.sampler._engine.events)
-        if keywords.get("wall"):
-            self._rates = f"wall time, from {self._rates}"
 
     @property
     def method(self) -> str:

@@ -45,7 +45,7 @@ def test_each_view(mixed, tmp_path):
             [("memcpy", 5), ("[off CPU]", 2)],
             [("clear_page", 1)],
         ]
-        assert "25.0% with no Python stack" in page.text_content("#note")
+        assert "30.0% of the time with no Python stack" in page.text_content("#note")
         page.get_by_text(ADD).hover()
         assert page.text_content("#details") == "load (/src/app.py:11): 2.00 ms, 20.00%"
         page.fill("#search", "app.py:10")

@@ -181,6 +181,14 @@ def test_the_commands_lead_with_python_lines(cli, tmp_path):
     assert re.search(rf"3,00\d +5,00\d .*program.py:{program.line('the touch')}", changes)
 
 
+@needs("python_frames")
+def test_the_command_with_wall_time(cli):
+    done = cli("profile", "--wall", "-o", "wall.data", "--", sys.executable, "-c", "import time\ntime.sleep(0.4)")
+    assert done.stdout.startswith("wall-clock") and re.search("<module> +<string>:2 +True", done.stdout)
+    assert re.search(r"\d +True", cli("report", "--sort", "off_cpu", "wall.data").stdout)
+    assert "cpu-clock or task-clock" in cli.fails("profile", "--wall", "-e", "minor-faults", "true")
+
+
 def test_the_command_on_a_running_process_ends_at_ctrl_c(cli, tmp_path):
     toucher = cli.waiting_toucher(400)
     process = cli.start("profile", "-e", "minor-faults:u", "--call-graph", "fp", "-p", toucher.pid, "-o", "out.data")

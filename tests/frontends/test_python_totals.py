@@ -54,6 +54,7 @@ def test_wall_time_is_split(app):
     wall = app.with_columns(off_cpu=np.array([True, False, False, False, False]))
     found = rows(analysis.top(wall), "srcline", "off_cpu")
     assert {("app.py:4", False, 40), ("app.py:4", True, 10)} < set(found)
+    assert "1 of 2 samples (44.4% of the time) have no Python stack" in repr(analysis.top(wall[2::2]))
 
 
 def test_the_report_over_batches(app):

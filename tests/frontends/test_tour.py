@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from support import ROOT, needs
@@ -5,7 +7,7 @@ from support.manual import run_notebook
 from support.workload import SLACK
 
 
-@needs("perf_event", "huge_pages", "module:nbclient", "module:ipykernel", "module:matplotlib")
+@needs("perf_event", "python_frames", "huge_pages", "module:nbclient", "module:ipykernel", "module:matplotlib")
 def test_the_tour_runs_in_a_kernel(tmp_path, monkeypatch):
     import nbformat
 
@@ -17,5 +19,6 @@ def test_the_tour_runs_in_a_kernel(tmp_path, monkeypatch):
     page = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
     for words in ">PEBS<", "mean of 5 runs", "CPUs used", ">symbol<", "<iframe", "Recording: ", ">0x":
         assert words in page
+    assert re.search(r">In\[\d+\]:4</td><td[^>]*>sorted\(values", page)
     assert sum("image/png" in output.get("data", {}) for output in outputs) >= 2
     assert float(outputs[-1].text) == pytest.approx(10_000, abs=5 * SLACK)

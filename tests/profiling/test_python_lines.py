@@ -62,6 +62,28 @@ def test_an_ordinary_user_gets_the_same(program):
     system.unprivileged(lambda: check_faults(program))
 
 
+def test_wall_time_adds_up_to_each_threads_life(program):
+    with perfev.profile(wall=True) as profile:
+        lifetimes = program["wait_in_threads"](2)
+    assert profile.method.startswith("wall-clock")
+    found = {row["tid"]: row["period"] / 1e9 for row in profile.top(by="tid")}
+    for tid, lifetime in lifetimes.items():
+        assert lifetime.least * 0.97 <= found[tid] <= lifetime.most * 1.03
+
+
+def test_a_wait_stands_at_its_line_in_a_joined_file(tmp_path):
+    code = """
+    time.sleep(0.4)  # the wait
+    """
+    command = perfev.Command([sys.executable, Program(tmp_path, code).path])
+    with perfev.profile(wall=True, target=command, output=tmp_path / "wall.data") as profile:
+        pass
+    (row,) = [row for row in profile.top() if row["off_cpu"] and row["source"].endswith("# the wait")]
+    assert row["period"] >= 0.97 * 0.4e9
+    joined = perfev.concat(perfev.stream(tmp_path / "wall.data"))
+    assert {name: row[name] for name in row if name != "source"} in list(analysis.top(joined))
+
+
 @needs("program:chromium", "module:playwright")
 def test_the_flame_graph_of_a_real_profile(timed, tmp_path):
     profile, _ = timed

@@ -7,7 +7,7 @@ from html import escape
 
 from perfev._util.text import printable
 from perfev.analysis.exports.profiles import OFF_CPU, Function, Profile, all_profiles, chosen_samples, functions_of
-from perfev.analysis.python_frames import count_without_python
+from perfev.analysis.python_frames import MissingStacks
 from perfev.analysis.symbolized import Symbolized
 from perfev.perfdata.destination import Destination, writing
 from perfev.records.recording import Recording
@@ -75,9 +75,10 @@ def write_flamegraph(
 
 def _note(samples: Symbolized) -> str:
     note = f"{len(samples):,} samples, {samples.unknown_share:.1%} unknown, {samples.truncated_share:.1%} truncated"
-    lacking = count_without_python(samples)
-    if 0 < lacking < len(samples):
-        note += f", {lacking / len(samples):.1%} with no Python stack"
+    missing = MissingStacks()
+    missing.add(samples)
+    if 0 < missing.count < missing.total:
+        note += f", {missing.share} with no Python stack"
     return note
 
 
