@@ -23,6 +23,7 @@ API_HEADERS = [
     "row.h",
     "spe.h",
     "unwind.h",
+    "python_standby.h",
     "wall.h",
     "live_unwind.h",
 ]

@@ -228,6 +228,7 @@ static void close_pass(struct pe_live *live) {
     }
     forget_ended(&live->processes);
     if (live->settings.python) tend_python_processes(live->settings.python, live->pass.last_time);
+    if (live->settings.standby) review_standby(live->settings.standby, live->settings.python, &live->processes);
     pthread_mutex_lock(&live->lock);
     live->served = live->pass.ticket;
     pthread_cond_broadcast(&live->changed);

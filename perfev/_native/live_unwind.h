@@ -5,6 +5,7 @@
  * of the stack. That thread needs Python only to read a file that no stack has led into before. */
 #pragma once
 #include "drain.h"
+#include "python_standby.h"
 #include "unwind.h"
 #include "wall.h"
 
@@ -23,6 +24,7 @@ struct pe_live_settings {
     struct pe_sink **backlog, **output;
     int is_for_file;
     struct pe_python *python; /* for call_graph="python", and otherwise NULL */
+    struct pe_standby *standby; /* likewise */
     struct pe_wall *wall;     /* for wall=True, and otherwise NULL */
 };
 

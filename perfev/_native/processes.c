@@ -140,6 +140,18 @@ void follow_record(struct processes *processes, const unsigned char *record, siz
     }
 }
 
+int holds_for_all_processes(const struct processes *processes, int (*holds)(uint32_t pid, void *context), void *context) {
+    int has_any = 0;
+    for (size_t bucket = 0; bucket < PROCESS_BUCKETS; bucket++) {
+        for (const struct process *process = processes->by_pid[bucket]; process; process = process->next) {
+            if (process->state == GONE) continue;
+            if (!holds(process->pid, context)) return 0;
+            has_any = 1;
+        }
+    }
+    return has_any;
+}
+
 static void remove_process(struct process **link) {
     struct process *process = *link;
     *link = process->next;

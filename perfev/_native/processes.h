@@ -16,6 +16,11 @@ struct processes {
 const struct pe_space *space_of(struct processes *processes, uint32_t pid);
 /* Takes any record. If memory runs out, code is left unknown, and stacks stop there. */
 void follow_record(struct processes *processes, const unsigned char *record, size_t size);
+/* Whether there is a process that is not known to be gone, and the function holds for each such one. */
+int holds_for_all_processes(const struct processes *processes, int (*holds)(uint32_t pid, void *context), void *context);
 /* Forgets the processes that were already gone at the call before this one. */
 void forget_ended(struct processes *processes);
 void free_processes(struct processes *processes);
+
+/* The thread that unwinds calls it after each pass; see python_standby.h. */
+void review_standby(struct pe_standby *standby, struct pe_python *python, struct processes *processes);

@@ -42,6 +42,7 @@ def test_another_owner_of_sigtrap_gets_its_own_signals_and_no_others(python, tmp
     touch(101)  # ignored
     os.kill(os.getpid(), signal.SIGTRAP)
     signal.signal(signal.SIGTRAP, signal.SIG_DFL)
+    __import__("ctypes").CDLL(None).signal(signal.SIGTRAP, None)
     touch(102)  # default
     faulthandler.register(signal.SIGTRAP)
     touch(103)  # registered
@@ -81,7 +82,7 @@ def test_a_library_that_is_loaded_later_does_not_get_the_traps(tmp_path):
 def test_a_handler_that_takes_the_agents_place_ends_the_traps(tmp_path):
     code = """
     import ctypes
-    ctypes.CDLL(None).signal(signal.SIGTRAP, ctypes.c_void_p(1))
+    ctypes.CDLL(None).bsd_signal(signal.SIGTRAP, ctypes.c_void_p(1))
     spin(0.6)
     """
     program = Program(tmp_path, code)
@@ -142,8 +143,16 @@ def test_system_calls_are_interrupted_by_other_signals_and_never_by_a_trap(tmp_p
 
 
 @needs("root", "tracefs")
-def test_a_sample_during_an_exec_does_not_kill_the_new_program(tmp_path):
-    program = Program(tmp_path, "os.execvp('echo', ['echo', 'alive'])")
+@pytest.mark.parametrize(
+    "call",
+    [
+        "os.execvp('echo', ['echo', 'alive'])",
+        "import ctypes; ctypes.CDLL(None).execv(b'/bin/echo', (ctypes.c_char_p * 3)(b'echo', b'alive'))",
+    ],
+    ids=["os", "ctypes"],
+)
+def test_a_sample_during_an_exec_does_not_kill_the_new_program(call, tmp_path):
+    program = Program(tmp_path, call)
     assert len(program.sample("syscalls:sys_enter_execve")) >= 1
     assert program.output == "alive\n"
 

@@ -162,3 +162,35 @@ def test_a_clock_that_is_too_fast_is_slowed_with_a_warning(rate):
 def test_what_cannot_go_with_python_frames(keywords, message):
     with pytest.raises(EventError, match=message):
         Sampler("cpu-clock", call_graph="python", **keywords)
+
+
+@pytest.mark.parametrize("is_command", [True, False], ids=["a command", "this process"])
+def test_a_clock_stands_by_for_its_twin_and_is_back_for_other_programs(is_command, tmp_path):
+    code = """
+    import ctypes, subprocess
+    def work():
+        for _ in range(3):
+            spin(0.25)
+            subprocess.run(["dd", "if=/dev/zero", "of=/dev/null", "count=2000", "status=none"])
+        spin(0.25)
+        libc = ctypes.PyDLL(None)
+        if not (child := libc.fork()):  # Python is not told of it
+            spin(0.4)
+            os._exit(0)
+        os.waitpid(child, 0)
+    if __name__ == "__main__":
+        work()
+    """
+    program = Program(tmp_path, code)
+    work = runpy.run_path(program.path)["work"]
+    target = Command([sys.executable, program.path]) if is_command else perfev.Process()
+    with Sampler("cpu-clock", target=target, call_graph="python", frequency=5000) as sampler:
+        sampler.wait() if is_command else work()
+        counted = sum(fd.read().value for fd in sampler.fds("cpu-clock")) / 1e9
+    samples = perfev.symbolize(sampler.recording)
+    assert counted < samples["period"].sum() / 1e9 - 0.2
+    copiers = set(samples["pid"][samples["comm"] == "dd"].tolist())
+    (child,) = set(samples["pid"].tolist()) - copiers - {samples["pid"][0]}
+    forked = samples[samples["pid"] == child]
+    assert len(copiers) == 3
+    assert 0.3 < forked["period"].sum() / 1e9 < 0.6

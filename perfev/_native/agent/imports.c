@@ -47,13 +47,6 @@ static int quiet_fexecve(int fd, char *const arguments[], char *const environmen
     return after_failed_exec();
 }
 
-/* Python calls it after it has loaded a library, and before it runs any function of that. */
-static void *covering_dlsym(void *library, const char *name) {
-    redirect_imports();
-    take_signals();
-    return dlsym(library, name);
-}
-
 static const struct {
     const char *name;
     void *function;
@@ -61,6 +54,16 @@ static const struct {
     {"sigaction", shared_sigaction}, {"signal", shared_signal}, {"execv", quiet_execv},
     {"execve", quiet_execve},        {"execvp", quiet_execvp},  {"fexecve", quiet_fexecve},
 };
+
+/* Python calls it after it has loaded a library, and before it runs any function of that. */
+static void *covering_dlsym(void *library, const char *name) {
+    redirect_imports();
+    take_signals();
+    for (size_t r = 0; r < sizeof replacements / sizeof *replacements; r++)
+        if (!strcmp(name, replacements[r].name) && dlsym(RTLD_DEFAULT, name) == dlsym(library, name))
+            return replacements[r].function;
+    return dlsym(library, name);
+}
 
 struct loaded_file {
     uintptr_t base, read_only_start, read_only_end;

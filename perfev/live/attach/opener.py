@@ -162,7 +162,7 @@ def _attr_at(site: Site, group: PlannedGroup, position: int) -> Attr:
         "inherit": site.inherit,
         "inherit_thread": site.inherit and site.threads_only,
         "disabled": is_leader and not starts_enabled,
-        "enable_on_exec": is_leader and site.from_exec,
+        "enable_on_exec": is_leader and (site.from_exec or (site.inherit and member.stands_by)),
     }
     if member.event.probe is not None:
         changes["config1"] = address_of(_lasting_string(member.event.probe))

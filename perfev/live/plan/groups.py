@@ -43,6 +43,8 @@ class Member(NamedTuple):
     has_default_rate: bool = False
     is_unwound: bool = False
     """Its copies of the stack are unwound as they arrive, and are not stored."""
+    stands_by: bool = False
+    """Whether it is switched off while its twins do all the work."""
 
 
 class PlannedGroup:

@@ -50,6 +50,7 @@ def make_plan(events: Iterable[EventLike], options: SamplingOptions | None, targ
         groups = sampling.for_sampling(groups, options, target, host)
         if options.call_graph == "python":
             groups, slowed = python_frames.within_limits(groups)
+            groups = [python_frames.with_standby(group) for group in groups]
             warnings += slowed
         if options.wall:
             wall.check(groups)

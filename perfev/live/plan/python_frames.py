@@ -47,13 +47,21 @@ def _within_limits(member: Member) -> Member:
     return member
 
 
+def with_standby(group: PlannedGroup) -> PlannedGroup:
+    """Events that are counted one by one stay on, so that none is missed."""
+    if any(traits.is_discrete(member.encoding) for member in group.members):
+        return group
+    return group.with_members(member._replace(stands_by=True) for member in group.members)
+
+
 def twin_of(group: PlannedGroup, signal_data: int) -> PlannedGroup:
     members = []
     for member in group.members:
         attr = member.attr.replace(remove_on_exec=True)
         if member.is_unwound:
             attr = attr.replace(sigtrap=True, sig_data=signal_data)
-        members.append(member._replace(attr=attr, event=member.event._with(filter=_filter_for_twin(member))))
+        event = member.event._with(filter=_filter_for_twin(member))
+        members.append(member._replace(attr=attr, event=event, stands_by=False))
     return group.with_members(members)
 
 

@@ -108,7 +108,7 @@ class Capture(Engine):
         if self._unwinder:
             if options.wall:
                 self._unwinder.account_for_wall_time(attachment, self.events[0], asks_for_switches(options.track))
-            self._unwinder.connect(self.description, for_file=output is not None)
+            self._unwinder.connect(attachment, self.description, for_file=output is not None)
         self.rings.drain_into(self._inlet)
 
         # The mappings of tasks are followed from now on, since their children inherit the events from now on.

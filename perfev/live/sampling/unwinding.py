@@ -24,6 +24,7 @@ from perfev.unwinding.modules import Modules
 
 if TYPE_CHECKING:
     from perfev.live.sampling.python.frames import PythonFrames
+    from perfev.live.sampling.python.standby import Standby
 
 MAX_BACKLOG = 256 << 20
 _WAIT_MILLISECONDS = 50  # between looks for Ctrl-C
@@ -48,6 +49,7 @@ class LiveUnwinder:
         self._parser = RecordParser(Attr(), sys.byteorder)
         self._live: Any = None
         self._wall: Any = ffi.NULL
+        self._standby: Standby | None = None
         self._failure: Exception | None = None
         # gevent replaces queue.SimpleQueue by one that cannot wait for a real thread.
         self._is_wanted: _queue.SimpleQueue[bool] = _queue.SimpleQueue()
@@ -63,12 +65,16 @@ class LiveUnwinder:
     def mark_start(self) -> None:
         if self._wall:
             lib.pe_wall_start(self._wall)
+        if self._standby:
+            self._standby.set_sampling(True)
 
     def mark_stop(self) -> None:
         if self._wall:
             lib.pe_wall_stop(self._wall)
+        if self._standby:
+            self._standby.set_sampling(False)
 
-    def connect(self, description: Description, *, for_file: bool) -> None:
+    def connect(self, attachment: Attachment, description: Description, *, for_file: bool) -> None:
         """Learn the layout of the samples. This comes before any of them is drained."""
         opened = [
             RecordedEvent(event.name, fds[0].attr, event.ids)
@@ -78,10 +84,15 @@ class LiveUnwinder:
         events = ffi.new("struct pe_decoder *", tables | {"big_endian": sys.byteorder == "big"})
         max_frames = ffi.new("uint16_t[]", _max_frames(description))
         self._pointed_to = tables, events, max_frames
-        python = self._python.native if self._python else ffi.NULL
+        python = standby = ffi.NULL
+        if self._python:
+            from perfev.live.sampling.python.standby import Standby
+
+            self._standby = Standby(attachment)
+            python, standby = self._python.native, self._standby.native
         self.backlog.shorten_copies(events, max_frames, python)
         sinks = self.backlog._slot, self._output._slot
-        settings = self._unwinder, events, max_frames, *sinks, for_file, python, self._wall
+        settings = self._unwinder, events, max_frames, *sinks, for_file, python, standby, self._wall
         live = lib.pe_live_new([settings])
         if not live:
             raise MemoryError
@@ -127,6 +138,8 @@ class LiveUnwinder:
             lib.pe_live_stop(self._live)
         self._thread.join()
         self.backlog.close()
+        if self._standby:
+            self._standby.close()
 
     def _run(self) -> None:
         if not self._is_wanted.get():

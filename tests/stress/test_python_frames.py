@@ -1,0 +1,74 @@
+"""A program that does all that could upset the agent, for long, and checks its own results."""
+
+import os
+import sys
+
+import perfev
+from perfev.analysis.python_frames import innermost_python_frames
+
+from support import LONG, system
+from support.pythons import PYTHONS, Program, needs_python_frames
+
+pytestmark = needs_python_frames
+
+BUSY = """
+import asyncio, faulthandler, gc, hashlib, json, subprocess, warnings
+warnings.simplefilter("ignore")  # of a fork with threads
+end, own_traps, rounds = time.monotonic() + float(os.environ["SECONDS"]), [], 0
+signal.signal(signal.SIGTRAP, lambda *_: own_traps.append(1))
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.003, 0.003)
+def recurse(depth):
+    return depth and recurse(depth - 1) + 1
+async def echo(number):
+    await asyncio.sleep(0)
+    return sum(each for each in range(number))
+async def gather():
+    return await asyncio.gather(*map(echo, range(50)))
+def in_thread(results):
+    results.append(hashlib.sha256(bytes(1 << 20)).hexdigest()[:8] + str(recurse(500)))
+while time.monotonic() < end:
+    rounds += 1
+    faulthandler.enable()
+    results = []
+    threads = [threading.Thread(target=in_thread, args=[results]) for _ in range(3)]
+    for thread in threads: thread.start()
+    space = {}
+    exec(f"def made_{rounds % 1000}(): return json.loads(json.dumps([*range(3000)]))", {"json": json}, space)
+    assert space.popitem()[1]()[-1] == 2999
+    assert asyncio.run(gather())[-1] == 1176
+    for thread in threads: thread.join()
+    assert results == ["30e14955500"] * 3
+    faulthandler.disable()
+    touch(200)
+    gc.collect()
+    if rounds % 10 == 0:
+        if not (child := os.fork()):
+            os.execvp("true", ["true"]) if rounds % 20 else os._exit(recurse(300) - 300)
+        assert os.waitpid(child, 0)[1] == 0
+        assert subprocess.check_output(["echo", "x"]) == b"x\\n"
+    time.sleep(0.02)
+signal.setitimer(signal.ITIMER_REAL, 0)
+signal.raise_signal(signal.SIGTRAP)
+assert len(own_traps) == 1, own_traps
+"""
+
+
+def test_a_soak_of_the_agent(tmp_path):
+    """Each interpreter gets its share of the time."""
+    pythons = PYTHONS if LONG else [sys.executable]
+    seconds = int(os.environ.get("PERFEV_SOAK_SECONDS", 600 if LONG else 2)) / len(pythons)
+    program = Program(tmp_path, BUSY)
+    with system.no_leaks():
+        for python in pythons:
+            command = perfev.Command([python, program.path], env=os.environ | {"SECONDS": str(seconds)})
+            symbolizer, with_frames, total = perfev.analysis.Symbolizer(), 0, 0
+            with perfev.Sampler("cpu-clock", target=command, call_graph="python", frequency=5000) as sampler:
+                for batch in sampler.batches():
+                    samples = symbolizer(batch)
+                    own = samples[samples["pid"] == command.process.pid]
+                    with_frames += int((innermost_python_frames(own) >= 0).sum())
+                    total += len(own)
+                    assert "unknown" not in samples.frames["symbol"][samples.frames["kind"] == "python"].tolist()
+            print(f"{python}: {with_frames:,} of {total:,} samples have Python frames, and {sampler.lost:,} were lost")
+            assert command.returncode == 0 and with_frames > 0.8 * total > 0
