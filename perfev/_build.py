@@ -14,6 +14,7 @@ API_HEADERS = [
     "counters.h",
     "python_layout.h",
     "python_frames.h",
+    "python_bpf.h",
     "drain.h",
     "places.h",
     "decode.h",

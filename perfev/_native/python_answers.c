@@ -3,7 +3,7 @@
 #include <time.h>
 
 #include "block.h"
-#include "python_processes.h"
+#include "python_readings.h"
 
 enum { MAX_FUNCTION_BYTES = 256 << 20, MAX_UNANSWERED = 5 };
 enum { RETRY_NS = 100000, MAX_RETRIES = 1000 };
@@ -178,7 +178,12 @@ static int is_caused_by_handler(const struct python_answer *answer, const struct
 
 int is_sample_kept(struct pe_python *python, const struct python_sample *sample, const struct python_answer **answer) {
     struct pe_python_process *process = python_process_at(python, sample->pid, sample->time);
-    if (!process || !sample->is_of_twin) return !process && !sample->is_of_twin;
+    if (!process || !process->channel) {
+        if (python->readings && sample->wants_answer && !sample->is_of_twin)
+            *answer = answer_from_bpf(python, sample, process != NULL);
+        return !sample->is_of_twin;
+    }
+    if (!sample->is_of_twin) return 0;
     const struct python_answer *found = sample->wants_answer ? answer_for(python, process, sample) : NULL;
     if (!found) return 1;
     /* The handler's time is real, and shows as such. Its faults and system calls would spoil an exact count. */

@@ -51,6 +51,13 @@ static uint64_t mix_text(struct python_reader *reader, uint64_t hash, struct pyt
     return mix(hash, (uint64_t)text.size << 8 | text.character_size);
 }
 
+void name_function(struct python_reader *reader, struct python_function *function) {
+    uint64_t hash = mix(1, (uint32_t)function->first_line);
+    hash = mix_text(reader, mix_text(reader, hash, function->name), function->file);
+    function->word = PYTHON_TAG + (mix(hash, 0) >> 5); /* a line can be added without reaching the tag */
+    if (reader->notice && !reader->has_failed) reader->notice(reader, function);
+}
+
 struct python_function read_function(struct python_reader *reader, uint64_t code) {
     const struct pe_python_layout *layout = reader->layout;
     struct python_function function = {0};
@@ -61,10 +68,7 @@ struct python_function read_function(struct python_reader *reader, uint64_t code
     function.first_line = (int32_t)read_number(reader, code + layout->code_first_line, 4);
     function.name = read_text(reader, read_pointer(reader, code + layout->code_name));
     function.file = read_text(reader, read_pointer(reader, code + layout->code_file));
-    uint64_t hash = mix(1, (uint32_t)function.first_line);
-    hash = mix_text(reader, mix_text(reader, hash, function.name), function.file);
-    function.word = PYTHON_TAG + (mix(hash, 0) >> 5); /* a line can be added without reaching the tag */
-    if (reader->notice && !reader->has_failed) reader->notice(reader, &function);
+    name_function(reader, &function);
     return function;
 }
 
@@ -129,15 +133,20 @@ static int64_t line_step_in_entries(struct table *table, int64_t instruction) {
 }
 
 /* An instruction that has no line of its own gets that of the one before it. */
+uint32_t line_in_table(struct python_reader *reader, struct line_table lines, int32_t first_line, int64_t instruction) {
+    unsigned char room[WINDOW];
+    struct table table = {reader, lines.address, lines.size, NULL, NULL, room};
+    int64_t line = first_line;
+    line += reader->layout->minor == 10 ? line_step_in_pairs(&table, instruction) : line_step_in_entries(&table, instruction);
+    if (lines.is_cut && !has_more(&table)) return 0;
+    return line < 1 || line > INT32_MAX ? 1 : (uint32_t)line;
+}
+
 uint32_t read_line(struct python_reader *reader, uint64_t code, int32_t first_line, int64_t instruction) {
     const struct pe_python_layout *layout = reader->layout;
-    unsigned char room[WINDOW];
     uint64_t bytes = read_pointer(reader, code + layout->code_lines);
     uint64_t size = read_number(reader, bytes + layout->bytes_size, 8);
     if (size > MAX_LINE_TABLE) reader->has_failed = 1;
     if (reader->has_failed) return 1;
-    struct table table = {reader, bytes + layout->bytes_data, size, NULL, NULL, room};
-    int64_t line = first_line;
-    line += layout->minor == 10 ? line_step_in_pairs(&table, instruction) : line_step_in_entries(&table, instruction);
-    return line < 1 || line > INT32_MAX ? 1 : (uint32_t)line;
+    return line_in_table(reader, (struct line_table){bytes + layout->bytes_data, size, 0}, first_line, instruction);
 }

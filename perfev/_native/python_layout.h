@@ -2,7 +2,8 @@
 #pragma once
 #include <stdint.h>
 
-/* Apart from the first two and `text_kind_bit`, these are offsets in bytes. One that a version lacks is 0. */
+/* Apart from the flags, `minor`, `text_kind_bit` and `code_size`, these are offsets in bytes.
+ * One that a version lacks is 0. */
 struct pe_python_layout {
     uint16_t minor, is_free_threaded;
     uint16_t object_type, bytes_size, bytes_data;
@@ -15,6 +16,11 @@ struct pe_python_layout {
     uint16_t code_name, code_file, code_first_line, code_lines, code_first_traceable, code_instructions;
     /* Without the GIL, 3.14 gives each thread its own copy of the instructions. */
     uint16_t frame_copy_number, code_copies, copies_entries;
+
+    /* The rest is for a process that has no agent. Its PyCode_Type must have `code_size` at `type_size`. */
+    uint16_t type_size, code_size, thread_older, thread_interpreter;
+    /* The way from _PyRuntime to each thread. From 3.13 on, it tells these three itself, and they say where. */
+    uint16_t are_offsets_told, runtime_interpreters, interpreter_older, interpreter_threads;
 };
 
 /* NULL for a version that is not known. All are for 64-bit, little-endian machines. */
@@ -26,4 +32,5 @@ struct pe_interpreter {
     uint64_t code_type;     /* PyCode_Type */
     uint64_t oldest_thread; /* the PyThreadState from which `thread_newer` leads to all others */
     uint64_t handle_tid;    /* for 3.10, where the thread's id is in what a pthread_t points to */
+    uint64_t thread_list;   /* without an `oldest_thread`: where the pointer to the newest one is */
 };

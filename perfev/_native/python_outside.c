@@ -9,7 +9,7 @@
 
 enum { MAX_THREADS = 1 << 16, COMPARED_BYTES = 512 };
 
-static void notice_function(struct python_reader *reader, const struct python_function *function) {
+void notice_function(struct python_reader *reader, const struct python_function *function) {
     struct pe_python *python = reader->context;
     union {
         struct function_message message;
@@ -30,9 +30,20 @@ static uint32_t tid_of(struct python_reader *reader, const struct pe_interpreter
     return (uint32_t)read_number(reader, handle + interpreter->handle_tid, 4);
 }
 
+/* In the child of a fork, it is the thread that has forked. */
+static uint64_t oldest_thread(struct python_reader *reader, const struct pe_interpreter *interpreter) {
+    if (interpreter->oldest_thread) return interpreter->oldest_thread;
+    uint64_t oldest = 0, older = read_pointer(reader, interpreter->thread_list);
+    for (size_t seen = 0; older && seen < MAX_THREADS; seen++) {
+        oldest = older;
+        older = read_pointer(reader, oldest + reader->layout->thread_older);
+    }
+    return oldest;
+}
+
 /* A thread that is still starting has its creator's id on some versions, but the creator is the older one. */
 static uint64_t find_thread(struct python_reader *reader, const struct pe_interpreter *interpreter, uint32_t tid) {
-    uint64_t thread = interpreter->oldest_thread;
+    uint64_t thread = oldest_thread(reader, interpreter);
     for (size_t seen = 0; thread && !reader->has_failed && seen < MAX_THREADS; seen++) {
         if (tid_of(reader, interpreter, thread) == tid) return thread;
         thread = read_pointer(reader, thread + reader->layout->thread_newer);

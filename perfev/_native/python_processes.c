@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "block.h"
+#include "python_readings.h"
 #include "system.h"
 
 /* The samples of a released process may still be in the rings, and then in the backlog. */
@@ -45,14 +46,17 @@ static void remove_process(struct pe_python *python, struct pe_python_process **
     *link = process->next;
     for (size_t i = 0; i < process->n_twins; i++) *link_to_twin(python, process->twins[i].twin.id) = process->twins[i].next;
     forget_answers(process, UINT64_MAX);
-    STORE(process->channel->is_closed, 1);
-    munmap(process->channel, sizeof *process->channel);
+    if (process->channel) {
+        STORE(process->channel->is_closed, 1);
+        munmap(process->channel, sizeof *process->channel);
+    }
     free(process);
 }
 
 void pe_python_free(struct pe_python *python) {
     if (python->generation != pe_fork_generation()) return; /* the channels are the parent's */
     while (python->processes) remove_process(python, &python->processes);
+    if (python->readings) free_readings(python->readings);
     free(python->functions.words);
     block_free(python->functions.messages);
     free(python);
@@ -98,6 +102,23 @@ struct pe_python_process *pe_python_adopt(struct pe_python *python, int pid, int
     python->processes = process;
     pthread_mutex_unlock(&python->lock);
     return process;
+}
+
+/* The lock must be held. */
+static int add_attached(struct pe_python *python, uint32_t pid, const struct pe_interpreter *interpreter, uint64_t from) {
+    struct pe_python_process *process = malloc(sizeof *process);
+    if (!process) return -ENOMEM;
+    *process = (struct pe_python_process){.next = python->processes, .pid = pid, .from = from, .until = UINT64_MAX};
+    process->interpreter = *interpreter;
+    python->processes = process;
+    return 0;
+}
+
+int pe_python_attach(struct pe_python *python, int pid, const struct pe_interpreter *interpreter) {
+    pthread_mutex_lock(&python->lock);
+    int failure = add_attached(python, (uint32_t)pid, interpreter, 0);
+    pthread_mutex_unlock(&python->lock);
+    return failure;
 }
 
 static void switch_twins(const struct pe_python_process *process, unsigned long request) {
@@ -149,15 +170,17 @@ size_t pe_python_functions(struct pe_python *python, char *out, size_t capacity)
 void begin_python_drain(struct pe_python *python) {
     pthread_mutex_lock(&python->lock);
     for (struct pe_python_process *process = python->processes; process; process = process->next)
-        for (size_t cpu = 0; cpu < CHANNEL_CPUS; cpu++)
+        for (size_t cpu = 0; process->channel && cpu < CHANNEL_CPUS; cpu++)
             process->trapped_before_drain[cpu] = LOAD(process->channel->trapped[cpu]);
     pthread_mutex_unlock(&python->lock);
 }
 
 void end_python_drain(struct pe_python *python) {
+    if (python->readings) take_readings(python->readings);
     pthread_mutex_lock(&python->lock);
     for (struct pe_python_process *process = python->processes; process; process = process->next) {
         struct python_channel *channel = process->channel;
+        if (!channel) continue;
         STORE(channel->is_drain_stuck, 0);
         for (size_t cpu = 0; cpu < CHANNEL_CPUS; cpu++) {
             if (LOAD(channel->drained[cpu]) == process->trapped_before_drain[cpu]) continue;
@@ -196,14 +219,22 @@ void rename_twins(struct pe_python *python, unsigned char *record, size_t size) 
 }
 
 void follow_python_record(struct pe_python *python, const unsigned char *record, size_t size, uint64_t time) {
-    enum { PID_AT = 8, PARENT_PID_AT = 12 };
-    if (size < PARENT_PID_AT + 4) return;
+    enum { PID_AT = 8, PARENT_PID_AT = 12, TID_AT = 16 };
+    if (size < TID_AT + 4) return;
     uint32_t type = record_type(record, 0), pid = load32(record + PID_AT, 0);
+    uint32_t parent_pid = load32(record + PARENT_PID_AT, 0);
     int is_exec = type == RECORD_COMM && record_misc(record, 0) & MISC_COMM_EXEC;
-    if (!is_exec && !(type == RECORD_FORK && pid != load32(record + PARENT_PID_AT, 0))) return;
+    int is_fork = type == RECORD_FORK && pid != parent_pid;
+    int is_exit = type == RECORD_EXIT && pid == load32(record + TID_AT, 0);
+    if (!is_exec && !is_fork && !is_exit) return;
+    const struct pe_python_process *parent = is_fork ? python_process_at(python, parent_pid, time) : NULL;
     pthread_mutex_lock(&python->lock);
-    for (struct pe_python_process *process = python->processes; process; process = process->next)
-        if (process->pid == pid && process->from < time) end_at(process, time, PE_PYTHON_ENDED);
+    for (struct pe_python_process *process = python->processes; process; process = process->next) {
+        if (process->pid != pid || process->from >= time) continue;
+        if (!is_exit) end_at(process, time, PE_PYTHON_ENDED);
+        if (!process->channel) process->is_released = 1;
+    }
+    if (parent && !parent->channel) add_attached(python, pid, &parent->interpreter, time);
     pthread_mutex_unlock(&python->lock);
 }
 
@@ -238,15 +269,18 @@ static void serve(struct pe_python *python, struct pe_python_process *process) {
 }
 
 void tend_python_processes(struct pe_python *python, uint64_t passed_time) {
+    if (python->readings) tend_readings(python);
     pthread_mutex_lock(&python->lock);
     for (struct pe_python_process **link = &python->processes, *process; (process = *link);) {
         if (process->is_released && ++process->passes_since_release > PASSES_UNTIL_FREED) {
             remove_process(python, link);
             continue;
         }
-        take_answers(python, process);
-        forget_answers(process, passed_time);
-        serve(python, process);
+        if (process->channel) {
+            take_answers(python, process);
+            forget_answers(process, passed_time);
+            serve(python, process);
+        }
         link = &process->next;
     }
     pthread_mutex_unlock(&python->lock);

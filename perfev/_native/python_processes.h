@@ -32,7 +32,7 @@ struct pe_python_process {
     uint64_t from, until;               /* the twins' samples count between these times, and the ordinary ones outside */
     uint64_t paused_from, paused_until; /* apart from the time of the last attempt to exec */
     unsigned unanswered;                /* how often a thread was seen to have run on since the last message */
-    struct python_channel *channel;
+    struct python_channel *channel;     /* NULL without an agent. It then has no twins and no answers either */
     struct pe_interpreter interpreter; /* a copy, which the process cannot change */
     uint64_t tail;
     uint32_t trapped_before_drain[CHANNEL_CPUS];
@@ -55,6 +55,7 @@ struct pe_python {
     struct pe_python_process *processes;
     struct known_twin *twins[TWIN_BUCKETS];
     struct function_table functions;
+    struct python_readings *readings; /* NULL unless BPF is used. It is set once, and has its own lock */
 };
 
 uint64_t sample_clock_now(const struct pe_python *python);
@@ -66,9 +67,9 @@ void end_python_drain(struct pe_python *python);
 int claim_twin_sample(struct pe_python *python, uint64_t id, struct pe_twin *twin);
 /* Puts the ordinary ids in place of the twins' in a record that is no sample. */
 void rename_twins(struct pe_python *python, unsigned char *record, size_t size);
-/* Notes an exec, or a new process that has the pid of an old one. */
+/* Notes an exec, a new process that has the pid of an old one, and the children of those that were attached to. */
 void follow_python_record(struct pe_python *python, const unsigned char *record, size_t size, uint64_t time);
-/* The process whose twins count at that time, or NULL. */
+/* The process whose Python frames are read at that time, or NULL. If it has twins, they count then. */
 struct pe_python_process *python_process_at(struct pe_python *python, uint32_t pid, uint64_t time);
 /* Switches the twins off for good. The lock must be held. */
 void retire(struct pe_python *python, struct pe_python_process *process, int state);
@@ -97,6 +98,8 @@ int is_sample_kept(struct pe_python *python, const struct python_sample *sample,
  * caller has to find out afterwards whether it did. The lock must not be held. */
 void read_from_outside(struct pe_python *python, uint32_t pid, const struct pe_interpreter *interpreter, uint32_t tid,
                        struct python_answer *answer);
+/* A `notice` for a reader whose context is the pe_python. It keeps the function, and takes the lock. */
+void notice_function(struct python_reader *reader, const struct python_function *function);
 enum stillness { STOOD_STILL, MAY_BE_ANSWERING, BLOCKS_TRAPS, HAS_RUN_ON, CANNOT_TELL };
 /* Whether a thread that has not answered is still where the sample found it. */
 enum stillness stillness_of(const struct pe_python_process *process, const struct python_sample *sample);

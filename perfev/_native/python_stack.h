@@ -58,6 +58,14 @@ struct python_function read_function(struct python_reader *reader, uint64_t code
 /* The line of the instruction with that number. It is at least 1. */
 uint32_t read_line(struct python_reader *reader, uint64_t code, int32_t first_line, int64_t instruction);
 
+/* Their last steps, for what has been copied out of a code object. The first sets the word, and calls `notice`. */
+void name_function(struct python_reader *reader, struct python_function *function);
+struct line_table {
+    uint64_t address, size;
+    int is_cut; /* then the line of an instruction beyond its end is 0 */
+};
+uint32_t line_in_table(struct python_reader *reader, struct line_table lines, int32_t first_line, int64_t instruction);
+
 /* How many words read_python_stack needs at most for that PyThreadState. */
 size_t measure_python_stack(struct python_reader *reader, uint64_t thread);
 /* Returns how many words it has written. `is_cut` says whether outer frames found no room. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -30,6 +31,16 @@ int pe_open(void *attr, int pid, int cpu, int group_fd, unsigned long flags, int
 void pe_close(int *fd) {
     int number = __atomic_exchange_n(fd, -1, __ATOMIC_SEQ_CST);
     if (number >= 0) close(number);
+}
+
+int pe_bpf(int command, const char *request, size_t size, int *fd) {
+    /* The kernel writes some results into the request. */
+    _Alignas(8) char copy[256] = {0};
+    if (size > sizeof copy) return -E2BIG;
+    memcpy(copy, request, size);
+    int result = or_errno(syscall(SYS_bpf, command, copy, size));
+    if (fd && result >= 0) *fd = result;
+    return result < 0 ? result : 0;
 }
 
 int pe_ioctl(int fd, unsigned long request, intptr_t argument) { return or_errno(ioctl(fd, request, argument)); }

@@ -13,6 +13,9 @@ extern const unsigned long PE_IOC_ENABLE, PE_IOC_DISABLE, PE_IOC_REFRESH, PE_IOC
 int pe_open(void *attr, int pid, int cpu, int group_fd, unsigned long flags, int *fd);
 void pe_close(int *fd);
 
+/* For a command that gives a descriptor, `fd` is its slot, and otherwise NULL. */
+int pe_bpf(int command, const char *request, size_t size, int *fd);
+
 int pe_ioctl(int fd, unsigned long request, intptr_t argument);
 
 /* One step of switching many events with no Python in between. */

@@ -4,6 +4,9 @@
 #include <stddef.h>
 #include <stdio.h>
 
+#include <internal/pycore_interp.h>
+#include <internal/pycore_runtime.h>
+
 #define VERSION PY_MINOR_VERSION
 #if VERSION == 10
 #include <frameobject.h>
@@ -75,6 +78,28 @@ int main(void) {
     SHOW(frame_copy_number, offsetof(_PyInterpreterFrame, tlbc_index));
     SHOW(code_copies, offsetof(PyCodeObject, co_tlbc));
     SHOW(copies_entries, offsetof(_PyCodeArray, entries));
+#endif
+
+    SHOW(type_size, offsetof(PyTypeObject, tp_basicsize));
+    SHOW(thread_older, offsetof(PyThreadState, next));
+    SHOW(thread_interpreter, offsetof(PyThreadState, interp));
+#if VERSION == 10
+    SHOW(code_size, sizeof(PyCodeObject));
+    SHOW(interpreter_threads, offsetof(PyInterpreterState, tstate_head));
+#else
+    SHOW(code_size, offsetof(PyCodeObject, co_code_adaptive));
+#endif
+#if VERSION == 11 || VERSION == 12
+    SHOW(interpreter_threads, offsetof(PyInterpreterState, threads.head));
+#endif
+#if VERSION <= 12
+    SHOW(runtime_interpreters, offsetof(_PyRuntimeState, interpreters.head));
+    SHOW(interpreter_older, offsetof(PyInterpreterState, next));
+#else
+    SHOW(are_offsets_told, 1);
+    SHOW(runtime_interpreters, offsetof(_PyRuntimeState, debug_offsets.runtime_state.interpreters_head));
+    SHOW(interpreter_older, offsetof(_PyRuntimeState, debug_offsets.interpreter_state.next));
+    SHOW(interpreter_threads, offsetof(_PyRuntimeState, debug_offsets.interpreter_state.threads_head));
 #endif
     return 0;
 }

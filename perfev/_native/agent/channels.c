@@ -74,7 +74,7 @@ EXPORTED uint64_t pe_agent_describe(int minor, int is_free_threaded, void *code_
     agent.pid = getpid();
     agent.layout = pe_python_layout_of(minor, is_free_threaded);
     agent.current_thread = (uint64_t(*)(void))current_thread;
-    agent.interpreter = (struct pe_interpreter){(uint32_t)minor, (uint32_t)is_free_threaded, (uintptr_t)code_type, 0, 0};
+    agent.interpreter = (struct pe_interpreter){(uint32_t)minor, (uint32_t)is_free_threaded, (uintptr_t)code_type, 0, 0, 0};
     if (agent.layout && agent.layout->thread_handle) agent.interpreter.handle_tid = find_tid_in_handle();
     return agent.layout ? (uintptr_t)&agent : 0;
 }

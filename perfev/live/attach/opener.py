@@ -1,6 +1,7 @@
 """Opening a planned group at one site, and taking the plan's fallbacks where the kernel refuses."""
 
 import errno
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from perfev.events import traits
 from perfev.host import Host
 from perfev.host.files import out_of_descriptors
 from perfev.kernel import features
-from perfev.kernel.fd import PerfFd
+from perfev.kernel.fd import HasFileno, PerfFd
 from perfev.kernel.syscall import open_descriptor
 from perfev.live.plan.groups import Member, PlannedGroup
 
@@ -78,6 +79,8 @@ class Opener:
         self._settled: dict[PlannedGroup, PlannedGroup] = {}
         self._left_out: dict[PlannedGroup, list[LeftOut]] = {}
         self._attrs: dict[tuple[object, ...], Attr] = {}
+        self.program_for: Callable[[Member, Site], HasFileno | None] = lambda member, site: None
+        """Gives the BPF program, if any, that an event is to get as soon as it is open."""
 
     @property
     def left_out(self) -> list[LeftOut]:
@@ -105,9 +108,12 @@ class Opener:
         while (position := len(fds)) < len(group.members):
             member, attr = group.members[position], self._attr_at(site, group, position)
             leader = fds[0].fileno() if fds else -1
+            program = self.program_for(member, site)
             result = open_descriptor(attr, site.pid, site.cpu, leader, site.flags)
             if not isinstance(result, int):
                 fds.append(PerfFd(result, attr, member.event.name))
+                if program:
+                    fds[-1].set_bpf(program)
                 if member.event.filter:
                     fds[-1].set_filter(member.event.filter)
                 continue

@@ -12,6 +12,7 @@ from perfev.live.attach.attachment import Attachment
 from perfev.live.plan import python_frames
 from perfev.live.plan.call_graphs import MAX_STACK_SIZE
 from perfev.live.sampling.description import Description
+from perfev.live.sampling.python.attached import AttachedProcesses
 from perfev.live.sampling.python.listener import Call, Listener, agent_library
 from perfev.live.sampling.python.twins import Twins
 from perfev.live.sampling.rings import Rings
@@ -22,6 +23,8 @@ from perfev.targets import Command, Process, Targets, Thread, is_cpu_wide
 # Before that, a trap interrupts system calls, and one that is blocked kills the process. Trying it would do the harm.
 _FIRST_SAFE_KERNEL = 6, 1
 _BY_HANDLER = "Python and native stacks, by a signal handler"
+_BY_BPF = "Python and native stacks, by a BPF program"
+_BY_BOTH = "Python and native stacks, by a signal handler and a BPF program"
 _NATIVE_ONLY = "native stacks, unwound as they arrive"
 _WHY_RETIRED = {
     lib.PE_PYTHON_OVERRUN: "reading a stack itself causes the event, so the program made no progress. Raise the period",
@@ -47,6 +50,8 @@ class PythonFrames:
         self._functions = b""
         self._problems: dict[str, list[int]] = {}
         """For each reason why there are no Python frames, the processes of which the user has not been told."""
+        self._attached = AttachedProcesses(attachment, self._note)
+        attachment.opener.program_for = self._attached.program_for
 
     def open(self, description: Description) -> None:
         """It follows the opening of the ordinary events and their rings."""
@@ -61,8 +66,6 @@ class PythonFrames:
 
         if is_cpu_wide(attachment.target):
             warn("Python frames are read in a process or a command, so the stacks of whole CPUs are native")
-        for pid in set(attachment.tasks.pids) - {os.getpid()}:
-            self._note(pid, "it is running already")
         if obstacle and (own or attachment.launcher):
             warn(f"the stacks have no Python frames: {obstacle}")
         elif attachment.launcher and self._listener:
@@ -70,6 +73,9 @@ class PythonFrames:
             self.method = _BY_HANDLER
         elif own:
             self._adopt_this_process(own)
+        if paths := self._attached.open(self.native, description):
+            self._interpreters |= paths
+            self.method = _BY_BOTH if self.method == _BY_HANDLER else _BY_BPF
         self._warn_of_noted()
 
     def _make_native(self) -> None:
@@ -150,12 +156,14 @@ class PythonFrames:
     def on(self) -> None:
         with self._lock:
             self._is_on = True
+            self._attached.switch(is_on=True)
             for twins in self._twins:
                 twins.on()
 
     def off(self) -> None:
         with self._lock:
             self._is_on = False
+            self._attached.switch(is_on=False)
             for twins in self._twins:
                 twins.off()
 
@@ -186,6 +194,7 @@ class PythonFrames:
                     "the stacks have no Python frames: no process of the command has loaded perfev's agent. "
                     "It is loaded through PYTHONPATH, which Python ignores with -I, -E or -S"
                 )
+        self._attached.warn_of_problems()
         self._warn_of_noted()
 
     def _note(self, pid: int, problem: str) -> None:
@@ -206,6 +215,7 @@ class PythonFrames:
         if self._listener:
             self._listener.close()
         self.parts()
+        self._attached.close()
         while self._twins:
             self._twins[-1].close()
             self._twins.pop()
