@@ -1,5 +1,6 @@
 """Loads and stores, sampled through PEBS."""
 
+import dataclasses
 import mmap
 import re
 import runpy
@@ -15,6 +16,7 @@ import perfev
 from perfev import mem
 from perfev.frontends import cli
 from perfev.records import Mmap2
+from perfev.records.metadata import NumaNode
 
 from support import ROOT
 from support.system import pinned, unprivileged
@@ -161,10 +163,16 @@ is_child or os.wait()
 def test_c2c_record_lets_processes_meet_at_a_physical_address(tmp_path):
     path = str(tmp_path / "perf.data")
     assert cli.main(["c2c", "record", "-u", "-c", "16", "-o", path, sys.executable, "-S", "-c", _TWO_MAPPINGS]) == 0
-    lines = mem.contention(perfev.load(path))
+    recording = perfev.load(path)
+    lines = mem.contention(recording)
     (line,) = lines
     assert (line["sharing"], line["processes"], line["hitm"], line["stores"]) == ("false", 2, 20, 20)
     assert line["phys_addr"] and len(set(lines.accesses["address"] >> 12)) == 2
+
+    # perf c2c refuses a file without NUMA nodes, and the guest's kernel is built without them.
+    node = NumaNode(0, 0, 0, tuple(range(recording.metadata.cpus_available)))
+    recording.metadata = dataclasses.replace(recording.metadata, numa_nodes=(node,))
+    perfev.save(recording, path)
     theirs = perf("c2c", "report", "--stats", "--no-source", "-i", path)
     for label, name in ("Load Local HITM", "local_hitm"), ("Store Operations", "stores"):
         assert re.search(rf"{label} +: +{lines.totals[name]}\n", theirs)
