@@ -129,6 +129,17 @@ static int refresh_all(struct pe_counters *counters) {
     return 0;
 }
 
+static int refresh_all_in_order(struct pe_counters *counters) {
+    if (counters->finished) return 0;
+    struct cell *cells = counters->cells;
+    for (const struct pe_source *source = counters->sources; source < counters->sources + counters->n_sources; source++) {
+        int result = source->always_on && !counters->running ? 0 : refresh(counters, source, cells, 0);
+        if (result) return result;
+        cells += cells_of(source);
+    }
+    return 0;
+}
+
 static int start(struct pe_counters *counters) {
     if (counters->running) return 0;
     struct cell *cells = counters->cells;
@@ -237,12 +248,12 @@ static void write_rows(const struct pe_counters *counters, void *out) {
         if (counters->cells[term->cell].failed) rows[term->row][RAW] = rows[term->row][RUNNING] = 0;
 }
 
-static int read_as(struct pe_counters *counters, void (*write_out)(const struct pe_counters *, void *), void *out,
-                   uint64_t *resets) {
+static int read_as(struct pe_counters *counters, int (*update)(struct pe_counters *),
+                   void (*write_out)(const struct pe_counters *, void *), void *out, uint64_t *resets) {
     int forked = is_forked(counters);
     if (forked && !counters->finished) return -EBADF;
     if (!forked) pthread_mutex_lock(&counters->lock);
-    int result = refresh_all(counters);
+    int result = update(counters);
     if (!result) write_out(counters, out);
     if (resets) *resets = counters->resets;
     if (!forked) pthread_mutex_unlock(&counters->lock);
@@ -250,9 +261,13 @@ static int read_as(struct pe_counters *counters, void (*write_out)(const struct 
 }
 
 int pe_counters_read_cells(struct pe_counters *counters, char *cells, uint64_t *resets) {
-    return read_as(counters, write_cells, cells, resets);
+    return read_as(counters, refresh_all, write_cells, cells, resets);
+}
+
+int pe_counters_read_first_cells(struct pe_counters *counters, char *cells) {
+    return read_as(counters, refresh_all_in_order, write_cells, cells, NULL);
 }
 
 int pe_counters_read_rows(struct pe_counters *counters, uint64_t *rows) {
-    return read_as(counters, write_rows, rows, NULL);
+    return read_as(counters, refresh_all, write_rows, rows, NULL);
 }

@@ -38,6 +38,8 @@ int pe_counters_is_running(const struct pe_counters *counters);
 size_t pe_counters_cells_size(const struct pe_counters *counters);
 /* It also gives the number of resets that came before this reading. */
 int pe_counters_read_cells(struct pe_counters *counters, char *cells, uint64_t *resets);
+/* For a reading that will be subtracted from a later one. It reads in order, as a start or a reset does. */
+int pe_counters_read_first_cells(struct pe_counters *counters, char *cells);
 int pe_counters_read_rows(struct pe_counters *counters, uint64_t *rows);
 /* Keeps the last values for later reads, and lets go of the descriptors, which the caller then closes. */
 int pe_counters_finish(struct pe_counters *counters);

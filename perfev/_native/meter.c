@@ -97,7 +97,7 @@ int meter_enter(PyObject *self, int is_new_call) {
     Meter *meter = (Meter *)self;
     int result = 0;
     LOCK_MEMBERS(self);
-    if (!meter->depth) result = pe_counters_read_cells(meter->counters, (char *)meter->start, NULL);
+    if (!meter->depth) result = pe_counters_read_first_cells(meter->counters, (char *)meter->start);
     if (!result) {
         meter->depth++;
         meter->calls += (uint64_t)is_new_call;

@@ -180,10 +180,10 @@ def _nothing() -> None:
 def _run(counters: Counters, function: Callable[[], object], number: int) -> tuple[Counts, type | None]:
     """The counts, and the type of what the function returns. To keep that itself would leave its release uncounted."""
     calls, returned = repeated(None, number), None
-    before = counters.read()
+    counters.reset()  # on a hybrid CPU, the difference of two readings would be an estimate
     for _ in calls:
         returned = type(function())
-    return counters.read() - before, returned
+    return counters.read(), returned
 
 
 def _for_one_call(value: int | float, number: int) -> int | float:

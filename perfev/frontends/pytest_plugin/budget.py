@@ -133,14 +133,14 @@ class Budget:
         self._counters = counters
         counters.start()
         counters.read()  # whatever the first read has to page in is not to count
-        self._before = counters.read()
+        counters.reset()  # on a hybrid CPU, the difference of two readings would be an estimate
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         __tracebackhide__ = True
         assert self._counters
         try:
-            self.counts = self._counters.read() - self._before
+            self.counts = self._counters.read()
         finally:
             self._counters.close()
             self._counters = None

@@ -7,6 +7,8 @@ from vm.x86.common import IS_HYBRID
 
 import perfev
 
+from support.system import pinned
+
 
 def test_regions_count_instructions_exactly_and_read_them_with_rdpmc():
     with perfev.Regions() as regions, ThreadPoolExecutor(1) as other:
@@ -26,3 +28,13 @@ def test_measure_and_compare():
     old, new = (perfev.measure(lambda n=n: cpu.retire(n), "instructions", repeat=4) for n in (1000, 1001))
     change = perfev.compare(old, new)["instructions"]
     assert (old["instructions"].values, change.ratio, change.is_noise) == ((1000,) * 4, 1.001, False)
+
+
+if IS_HYBRID:
+
+    def test_many_short_regions_on_both_core_types_are_never_scaled():
+        with perfev.Regions("instructions") as regions:
+            for number in range(40):
+                with pinned(number % 2), regions(str(number)):
+                    cpu.retire(1000)
+        assert [counts["instructions"].value for counts in regions.read().values()] == [1000] * 40
