@@ -194,3 +194,7 @@ def test_a_clock_stands_by_for_its_twin_and_is_back_for_other_programs(is_comman
     forked = samples[samples["pid"] == child]
     assert len(copiers) == 3
     assert 0.3 < forked["period"].sum() / 1e9 < 0.6
+
+
+def test_the_start_up_hook_does_nothing_as_a_module_of_the_package():
+    subprocess.run([sys.executable, "-c", "import perfev.python_frames.startup.sitecustomize"], check=True)
