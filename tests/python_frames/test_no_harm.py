@@ -147,12 +147,13 @@ def test_system_calls_are_interrupted_by_other_signals_and_never_by_a_trap(tmp_p
     "call",
     [
         "os.execvp('echo', ['echo', 'alive'])",
-        "import ctypes; ctypes.CDLL(None).execv(b'/bin/echo', (ctypes.c_char_p * 3)(b'echo', b'alive'))",
+        "libc.execv(b'/bin/echo', (ctypes.c_char_p * 3)(b'echo', b'alive'))",
+        "libc.execle(b'/bin/sh', b'sh', b'-c', b'echo $A', None, (ctypes.c_char_p * 2)(b'A=alive'))",
     ],
-    ids=["os", "ctypes"],
+    ids=["os", "execv", "execle"],
 )
 def test_a_sample_during_an_exec_does_not_kill_the_new_program(call, tmp_path):
-    program = Program(tmp_path, call)
+    program = Program(tmp_path, f"import ctypes\nlibc = ctypes.CDLL(None)\n{call}")
     assert len(program.sample("syscalls:sys_enter_execve")) >= 1
     assert program.output == "alive\n"
 

@@ -115,7 +115,7 @@ GUESTS = {
             machine="-M virt -cpu max,pauth-impdef=on -smp 1 -icount shift=0",
             console="ttyAMA0",
             virtio_bus="pci",
-            exists_for=("test_aarch64", "test_aarch64_stacks", "test_user_reads", *_EVERYWHERE),
+            exists_for=("test_aarch64", "test_aarch64_stacks", "test_aarch64_python", "test_user_reads", *_EVERYWHERE),
         ),
         Guest(
             name="ppc64le",
@@ -147,7 +147,7 @@ GUESTS = {
             wrap_kernel=shim.around,
         ),
         _simulated("skylake", _SKYLAKE, f"{_INTEL} energy", cpus="4,sockets=2"),
-        _simulated("icelake", _ICE_LAKE, f"{_INTEL} topdown metrics branch_trace"),
+        _simulated("icelake", _ICE_LAKE, f"{_INTEL} topdown metrics branch_trace python_frames"),
         _simulated("sapphire", _SAPPHIRE_RAPIDS, f"{_INTEL} topdown metrics read_by_perf"),
         _simulated("hybrid", _ALDER_LAKE, f"{_INTEL} topdown metrics hybrid vendor_names"),
         _simulated(

@@ -79,6 +79,13 @@ EXPORTED uint64_t pe_agent_describe(int minor, int is_free_threaded, void *code_
     return agent.layout ? (uintptr_t)&agent : 0;
 }
 
+/* Returns 0, or the errno with which a sandbox or a small kernel refuses the safe way of reading memory. */
+EXPORTED int pe_agent_reading_error(void) {
+    struct python_reader reader = {.pid = agent.pid};
+    read_pointer(&reader, (uintptr_t)&agent);
+    return reader.has_failed ? errno : 0;
+}
+
 /* Whether the caller's stack, as the handler reads it, starts with those code objects at those lines. */
 EXPORTED int pe_agent_reads(const uint64_t *codes, const uint64_t *lines, size_t count) {
     enum { MOST = 64 };

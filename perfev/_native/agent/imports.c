@@ -6,6 +6,7 @@
 #include <elf.h>
 #include <errno.h>
 #include <link.h>
+#include <stdarg.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -41,6 +42,37 @@ static int quiet_execvp(const char *name, char *const arguments[]) {
     return after_failed_exec();
 }
 
+static int quiet_execvpe(const char *name, char *const arguments[], char *const environment[]) {
+    before_exec(NULL);
+    execvpe(name, arguments, environment);
+    return after_failed_exec();
+}
+
+/* It takes the arguments up to the NULL that ends them, and then the environment if there is one. */
+static int exec_list(typeof(quiet_execve) *exec, const char *path, const char *first, va_list rest, int has_environment) {
+    va_list counted;
+    va_copy(counted, rest);
+    size_t count = 0;
+    for (const char *argument = first; argument; argument = va_arg(counted, char *)) count++;
+    va_end(counted);
+    char *arguments[count + 1];
+    arguments[0] = (char *)first;
+    for (size_t i = 1; i <= count; i++) arguments[i] = va_arg(rest, char *);
+    return exec(path, arguments, has_environment ? va_arg(rest, char **) : environ);
+}
+
+#define QUIET_EXEC_LIST(name, exec, has_environment)                      \
+    static int name(const char *path, const char *first, ...) {           \
+        va_list rest;                                                     \
+        va_start(rest, first);                                            \
+        int result = exec_list(exec, path, first, rest, has_environment); \
+        va_end(rest);                                                     \
+        return result;                                                    \
+    }
+QUIET_EXEC_LIST(quiet_execl, quiet_execve, 0)
+QUIET_EXEC_LIST(quiet_execle, quiet_execve, 1)
+QUIET_EXEC_LIST(quiet_execlp, quiet_execvpe, 0)
+
 static int quiet_fexecve(int fd, char *const arguments[], char *const environment[]) {
     before_exec(NULL);
     fexecve(fd, arguments, environment);
@@ -52,7 +84,9 @@ static const struct {
     void *function;
 } replacements[] = {
     {"sigaction", shared_sigaction}, {"signal", shared_signal}, {"execv", quiet_execv},
-    {"execve", quiet_execve},        {"execvp", quiet_execvp},  {"fexecve", quiet_fexecve},
+    {"execve", quiet_execve},        {"execvp", quiet_execvp},  {"execvpe", quiet_execvpe},
+    {"execl", quiet_execl},          {"execle", quiet_execle},  {"execlp", quiet_execlp},
+    {"fexecve", quiet_fexecve},
 };
 
 /* Python calls it after it has loaded a library, and before it runs any function of that. */

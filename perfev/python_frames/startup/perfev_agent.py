@@ -73,6 +73,8 @@ def load(path: str) -> None:
     _signal_data = library.pe_agent_describe(sys.version_info[1], "t" in sys.abiflags, code_type, current_thread)
     if not _signal_data:
         raise unknown
+    if errno := library.pe_agent_reading_error():
+        raise NoAgent(f"its agent needs the system call process_vm_readv: {os.strerror(errno)}")
     if not _reads_rightly(library):
         raise NoAgent(f"the frames of this build of {version} do not read as they should")
     _library = library
