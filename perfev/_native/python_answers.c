@@ -155,7 +155,7 @@ static const struct python_answer *await_answer(struct pe_python *python, struct
 /* A trap is lost if it coincides with another SIGTRAP, and the next answer is then about a later sample. */
 static int is_about(const struct python_answer *answer, const struct python_sample *sample) {
     if (answer->flags & ANSWER_OUTSIDE || answer->sp == sample->stack.address) return 1;
-    return sample->time + DELIVERY_NS >= answer->begin;
+    return sample->is_exact || sample->time + DELIVERY_NS >= answer->begin;
 }
 
 static const struct python_answer *answer_for(struct pe_python *python, struct pe_python_process *process,

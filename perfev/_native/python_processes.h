@@ -89,6 +89,7 @@ struct python_sample {
     uint64_t time;
     size_t event;
     int is_of_twin, wants_answer;
+    int is_exact; /* its registers are from before the interrupt, so they tell nothing about an answer */
     struct stack_copy stack;
 };
 /* Whether the sample goes into the recording. If its Python stack is known, `answer` is set until the next call. */

@@ -4,6 +4,8 @@ import runpy
 import sys
 import time
 
+import pytest
+
 import perfev
 from vm.inside import only_in
 
