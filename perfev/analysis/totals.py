@@ -116,6 +116,8 @@ def ranked(
 
 
 def key_names(by: str | Sequence[str]) -> list[str]:
+    if isinstance(by, int):
+        raise TypeError(f"by names columns; for the first {by} rows, write top()[:{by}]")
     return by.replace(",", " ").split() if isinstance(by, str) else list(by)
 
 

@@ -43,6 +43,11 @@ def test_it_says_what_it_chose(finished):
     assert finished.samples is finished.samples
 
 
+def test_a_number_is_no_key(finished):
+    with pytest.raises(TypeError, match=r"first 5 rows, write top\(\)\[:5\]"):
+        finished.top(5)
+
+
 def test_the_users_choices_stay():
     with perfev.profile("minor-faults:u", period=10, call_graph="fp", target=perfev.Thread()) as profile:
         pass
