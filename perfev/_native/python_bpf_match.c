@@ -106,7 +106,7 @@ static void bring_in(uint32_t pid, uint64_t address, uint64_t size, size_t page_
         read_number(&reader, at, 1);
 }
 
-const struct python_answer *answer_from_bpf(struct pe_python *python, const struct python_sample *sample, int is_attached) {
+static const struct python_answer *new_answer(struct pe_python *python, const struct python_sample *sample, int is_attached) {
     struct python_readings *readings = python->readings;
     const struct pe_bpf_reading *reading = reading_of(python, sample);
     if (!reading) return NULL;
@@ -123,6 +123,15 @@ const struct python_answer *answer_from_bpf(struct pe_python *python, const stru
     ADD(readings->tally.read, 1);
     make_answer(readings, reading, &readings->answer);
     return &readings->answer;
+}
+
+const struct python_answer *answer_from_bpf(struct pe_python *python, const struct python_sample *sample, int is_attached) {
+    struct python_readings *readings = python->readings;
+    const struct python_sample *last = &readings->last_sample;
+    if (sample->tid != last->tid || sample->time != last->time || sample->event != last->event)
+        readings->last_answer = new_answer(python, sample, is_attached);
+    readings->last_sample = *sample;
+    return readings->last_answer;
 }
 
 /* A sample is in its ring a moment after its reading was made, and is dealt with by the end of the next whole pass. */

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "python_readings.h"
+#include "system.h"
 
 /* A record starts with 8 bytes, of which the first 4 are its size and these bits. */
 #define RECORD_BUSY (UINT32_C(1) << 31)
@@ -58,6 +59,7 @@ void free_readings(struct python_readings *readings) {
 }
 
 void pe_python_switch_bpf(struct pe_python *python, int is_on) {
+    if (python->generation != pe_fork_generation()) return; /* the program is the parent's */
     if (python->readings) STORE(python->readings->shared->is_on, (uint64_t)is_on);
 }
 

@@ -31,7 +31,7 @@ void pe_python_free(struct pe_python *python);
 struct pe_python_process *pe_python_adopt(struct pe_python *python, int pid, int channel_fd, const struct pe_twin *twins,
                                           size_t n_twins);
 /* For a process whose frames a BPF program reads, as python_bpf.h describes. Returns 0 or a negative errno. */
-int pe_python_attach(struct pe_python *python, int pid, const struct pe_interpreter *interpreter);
+int pe_python_attach(struct pe_python *python, int pid, const struct pe_interpreter *interpreter, int with_children);
 /* Says whether the twins are meant to be enabled now, and returns whether they may be. */
 int pe_python_set_sampling(struct pe_python *python, struct pe_python_process *process, int is_sampling);
 /* After this the twins may be closed, and the process must not be named again. */

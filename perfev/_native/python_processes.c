@@ -105,18 +105,20 @@ struct pe_python_process *pe_python_adopt(struct pe_python *python, int pid, int
 }
 
 /* The lock must be held. */
-static int add_attached(struct pe_python *python, uint32_t pid, const struct pe_interpreter *interpreter, uint64_t from) {
+static int add_attached(struct pe_python *python, uint32_t pid, const struct pe_interpreter *interpreter,
+                        int with_children, uint64_t from) {
     struct pe_python_process *process = malloc(sizeof *process);
     if (!process) return -ENOMEM;
     *process = (struct pe_python_process){.next = python->processes, .pid = pid, .from = from, .until = UINT64_MAX};
     process->interpreter = *interpreter;
+    process->with_children = with_children;
     python->processes = process;
     return 0;
 }
 
-int pe_python_attach(struct pe_python *python, int pid, const struct pe_interpreter *interpreter) {
+int pe_python_attach(struct pe_python *python, int pid, const struct pe_interpreter *interpreter, int with_children) {
     pthread_mutex_lock(&python->lock);
-    int failure = add_attached(python, (uint32_t)pid, interpreter, 0);
+    int failure = add_attached(python, (uint32_t)pid, interpreter, with_children, 0);
     pthread_mutex_unlock(&python->lock);
     return failure;
 }
@@ -234,7 +236,7 @@ void follow_python_record(struct pe_python *python, const unsigned char *record,
         if (!is_exit) end_at(process, time, PE_PYTHON_ENDED);
         if (!process->channel) process->is_released = 1;
     }
-    if (parent && !parent->channel) add_attached(python, pid, &parent->interpreter, time);
+    if (parent && parent->with_children) add_attached(python, pid, &parent->interpreter, 1, time);
     pthread_mutex_unlock(&python->lock);
 }
 

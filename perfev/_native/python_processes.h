@@ -32,6 +32,7 @@ struct pe_python_process {
     uint64_t from, until;               /* the twins' samples count between these times, and the ordinary ones outside */
     uint64_t paused_from, paused_until; /* apart from the time of the last attempt to exec */
     unsigned unanswered;                /* how often a thread was seen to have run on since the last message */
+    int with_children;                  /* whether those that it forks are attached to as well */
     struct python_channel *channel;     /* NULL without an agent. It then has no twins and no answers either */
     struct pe_interpreter interpreter; /* a copy, which the process cannot change */
     uint64_t tail;

@@ -4,7 +4,7 @@
 #include "python_bpf.h"
 #include "python_processes.h"
 
-enum { READING_BUCKETS = 64, CODE_BUCKETS = 1 << 14, PASSES_UNTIL_FORGOTTEN = 3 };
+enum { READING_BUCKETS = 1024, CODE_BUCKETS = 1 << 14, PASSES_UNTIL_FORGOTTEN = 3 };
 
 /* A record of the ring: a pe_bpf_reading or a pe_bpf_code, without its unused end. */
 struct arrival {
@@ -40,6 +40,9 @@ struct python_readings {
     size_t codes_size;
     uint64_t pass_times[PASSES_UNTIL_FORGOTTEN];
     struct pe_bpf_tally tally;
+    /* A sample comes again if a file had to be read to unwind it. */
+    struct python_sample last_sample;
+    const struct python_answer *last_answer;
     union {
         struct python_answer answer;
         uint64_t room[sizeof(struct python_answer) / 8 + 2 * PE_BPF_MAX_FRAMES];

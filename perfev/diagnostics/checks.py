@@ -4,7 +4,7 @@ import ctypes
 import os
 import resource
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from perfev import mem, pebs
 from perfev._util.text import size_text
@@ -22,9 +22,11 @@ from perfev.kernel.syscall import DUMMY
 from perfev.live.counting.counters import Counters
 from perfev.live.plan.options import Flags
 from perfev.live.plan.sampling import DEFAULT_FREQUENCY
+from perfev.live.sampling.python import attached
 from perfev.live.sampling.rings import DEFAULT_RING_SIZE
 from perfev.live.sampling.sampler import Sampler
 from perfev.targets import Cpus, Target, Thread
+from perfev.unwinding.machines import architecture_named
 
 BASE = "perf_event_open"
 _PMU = "hardware PMU"
@@ -182,6 +184,9 @@ def _tracing(host: Host) -> Iterator[Check]:
         "each access to a watched word",
         absent="use a CPU with debug registers that the kernel drives",
     )
+    if architecture_named(os.uname().machine):
+        check = _tried("BPF", attached.try_loading, "Python frames of a process that is running already")
+        yield check if check.ok or check.fix else replace(check, fix="use Linux 6.1 or later, with CONFIG_BPF_EVENTS")
 
 
 def _try_uprobe() -> None:

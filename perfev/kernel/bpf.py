@@ -17,6 +17,9 @@ _MAP_CREATE, _MAP_UPDATE_ELEM, _PROG_LOAD, _BTF_LOAD, _LINK_CREATE = 0, 2, 5, 18
 _MAPPABLE = 1 << 10
 _ATTACH_TO_PERF_EVENT = 41
 _LOG_SIZE = 1 << 16
+_ONLY_REASONS = 4  # a level of the log at which the verifier does not list each instruction
+_STATISTICS = "processed ", "verification time", "stack depth", "subprog "
+_FUNCTION_TYPE = 4  # its number in _types_of_functions
 # The kernel lets a program read a process's memory only under a licence that goes with its own.
 _LICENCE = b"Dual MIT/GPL"
 
@@ -98,15 +101,10 @@ def load(kind: ProgramType, instructions: bytes, function_starts: list[int]) -> 
         reasons = [line for line in decode(ffi.string(log)).splitlines() if not line.startswith(_STATISTICS)]
         if not reasons:
             raise
-        cause = f'this kernel\'s verifier says "{reasons[-1]}"'
+        cause = f'this kernel\'s verifier says "{reasons[0]}"'
         raise UnsupportedError._because(error.errno or 0, cause, doing="load a BPF program") from None
     finally:
         types.close()
-
-
-_ONLY_REASONS = 4  # a level of the log at which the verifier does not list each instruction
-_STATISTICS = "processed ", "verification time", "stack depth"
-_FUNCTION_TYPE = 4
 
 
 def _types_of_functions() -> BpfFd:

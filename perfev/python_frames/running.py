@@ -10,6 +10,7 @@ from perfev._native import lib
 from perfev.binary.elf import Elf, ElfError, SectionType, SegmentType
 from perfev.binary.files import open_elf
 from perfev.binary.symbols import symbol_section
+from perfev.errors import Error
 from perfev.host import files, tasks
 
 # Py_Version came with 3.11, and Py_NewRef with 3.10. Only a free-threaded build has _Py_DecRefShared.
@@ -22,7 +23,7 @@ _TID_IN_GLIBC_HANDLE = {"x86_64": 720, "aarch64": 208}
 _STARTING_SECONDS, _PAUSE_SECONDS, _ATTEMPTS = 2, 0.01, 3
 
 
-class Unreadable(Exception):
+class Unreadable(Error):
     """The Python frames of a process cannot be read. The text says why."""
 
 

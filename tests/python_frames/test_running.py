@@ -1,64 +1,34 @@
 """Python frames of a process that is running already, which a BPF program reads."""
 
 import collections
-import contextlib
 import os
+import runpy
 import subprocess
 import sys
-import textwrap
 
 import pytest
 
 import perfev
 from perfev import PerfevWarning, Process, Sampler, Thread
+from perfev.kernel.bpf_assembler import Assembler, Helper
 
 from support import needs, system
-from support.pythons import Program, about, each_python, needs_python_frames, stacks_of, touches, touches_by_line
+from support.pythons import (
+    PYTHONS,
+    TOOLS,
+    Program,
+    about,
+    each_python,
+    needs_python_frames,
+    stacks_of,
+    touches,
+    touches_by_line,
+)
+from support.running import ROOMY, Running, innermost_lines
 
 pytestmark = [needs_python_frames, needs("root")]
-
-BY_BPF = "Python and native stacks, by a BPF program"
-# Nothing holds the program back when the rings fill, so they have room for all of a test's samples.
-ROOMY = {"ring_size": 32 << 20, "stack_size": 4096}
-
-
-class Running(Program):
-    """A script that runs ``before``, and then waits until it is sampled."""
-
-    def __init__(self, folder, code, before="", name="program.py"):
-        waiting = "\nprint(flush=True)\nsys.stdin.readline()  # the wait\n"
-        super().__init__(folder, textwrap.dedent(before) + waiting + textwrap.dedent(code), name)
-
-    @contextlib.contextmanager
-    def started(self, *command):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen([*(command or [sys.executable]), self.path], text=True, **pipes) as self.process:
-            try:
-                self.greeting = self.process.stdout.readline()
-                yield self.process.pid
-            finally:
-                self.process.kill()
-
-    def finish(self):
-        self.output, _ = self.process.communicate("\n")
-        assert self.process.returncode == 0
-
-    def sample(self, *events, python=sys.executable, **keywords):
-        with self.started(python) as pid:
-            return self.sample_as(Process(pid), *events, **keywords)
-
-    def sample_as(self, target, *events, **keywords):
-        with Sampler(*events, target=target, call_graph="python", **ROOMY | keywords) as self.sampler:
-            self.finish()
-        assert self.sampler.stack_method == BY_BPF and not self.sampler.recording.lost
-        return perfev.symbolize(self.sampler.recording)
-
-
-def innermost_lines(samples):
-    counts = collections.Counter()
-    for stack, count in stacks_of(samples, "python").items():
-        counts[stack[0].line if stack else None] += count
-    return counts
+# For what differs only between 3.10, which does not keep a thread's id, and the later versions.
+first_and_last_python = pytest.mark.parametrize("python", sorted({PYTHONS[0], PYTHONS[-1]}))
 
 
 @each_python
@@ -155,6 +125,23 @@ def test_code_in_the_place_of_freed_code_has_its_own_name_and_lines(python, tmp_
     }
 
 
+def test_when_the_store_of_line_tables_is_full_they_are_sent_anew(tmp_path):
+    code = """
+    def made(): touch(1)
+    for number in range(1, 1301):  # they come to 76 MB
+        table = made.__code__.co_linetable.ljust(60_000, b"\\0")
+        made.__code__ = made.__code__.replace(co_firstlineno=number, co_linetable=table)
+        made()
+        time.sleep(0.0002)
+    time.sleep(0.1)
+    touch(100)  # afterwards
+    """
+    program = Running(tmp_path, code)
+    lines = touches_by_line(program.sample("minor-faults", stack_size=1024), program)
+    assert lines.pop(program.line("afterwards")) == about(101)
+    assert len(lines) > 1000 and sum(lines[number] > 0 for number in range(1251, 1301)) > 25
+
+
 @each_python
 def test_threads_that_run_at_once_with_the_gil_released(python, tmp_path):
     """Without the GIL, 3.14 also gives each of them its own copy of the instructions."""
@@ -232,6 +219,10 @@ thread.start(); thread.join()
 """
 
 
+def calls_by_line(program):
+    return {program.line("once"): 600, program.line("twice"): 1200, program.line("child"): 1}
+
+
 @needs("tracefs")
 def test_a_tracepoint_counts_by_line_beside_another_event_and_passes_for_its_other_users(tmp_path):
     program = Running(tmp_path, SYSTEM_CALLS + "touch(100)  # faults")
@@ -244,8 +235,7 @@ def test_a_tracepoint_counts_by_line_beside_another_event_and_passes_for_its_oth
             program.finish()
     samples = perfev.symbolize(sampler.recording)
     assert counters.read()[event].value == 50
-    expected = {program.line("once"): 600, program.line("twice"): 1200, program.line("child"): 1}
-    assert innermost_lines(samples[samples["event"] == 0]) == expected
+    assert innermost_lines(samples[samples["event"] == 0]) == calls_by_line(program)
     assert touches_by_line(samples, program) == {program.line("faults"): about(100)}
 
 
@@ -342,16 +332,91 @@ def test_a_process_that_has_only_just_started(tmp_path):
 
 
 @needs("program:unshare", "tracefs")
-@each_python
+@first_and_last_python
 def test_a_process_in_a_pid_namespace(python, tmp_path):
     program = Running(tmp_path, SYSTEM_CALLS)
     with program.started("unshare", "--pid", "--fork", "--kill-child", python) as outer:
         (pid,) = perfev.host.tasks.family([outer]) - {outer}
         samples = program.sample_as(Process(pid), "syscalls:sys_enter_getppid")
-    assert innermost_lines(samples) == {
-        program.line("once"): 600,
-        program.line("twice"): 1200,
-        program.line("child"): 1,
+    assert innermost_lines(samples) == calls_by_line(program)
+
+
+@needs("program:unshare", "tracefs")
+def test_from_inside_a_container(tmp_path):
+    """There the Sampler cannot know the pids that BPF goes by."""
+    program = Running(tmp_path, SYSTEM_CALLS + "touch(100)  # faults")
+    sampling = f"""if True:
+        import perfev, subprocess, sys
+        with subprocess.Popen([sys.executable, {str(program.path)!r}], stdin=-1, stdout=-1) as process:
+            process.stdout.readline()
+            with perfev.Sampler("syscalls:sys_enter_getppid", "minor-faults", target=perfev.Process(process.pid),
+                                call_graph="python", output={str(tmp_path / "perf.data")!r}, **{ROOMY}):
+                process.communicate()
+    """
+    subprocess.run(["unshare", "--pid", "--fork", "--mount-proc", sys.executable, "-c", sampling], check=True)
+    samples = perfev.symbolize(perfev.load(tmp_path / "perf.data"))
+    assert innermost_lines(samples[samples["event"] == 0]) == calls_by_line(program)
+    assert touches_by_line(samples, program) == {program.line("faults"): about(100)}
+
+
+@needs("tracefs")
+def test_context_switches_name_the_line_that_sleeps(tmp_path):
+    program = Running(tmp_path, "for _ in range(20):\n    time.sleep(0.002)  # nap")
+    samples = program.sample("context-switches", "sched:sched_switch")
+    for event in 0, 1:
+        assert innermost_lines(samples[samples["event"] == event])[program.line("nap")] >= 20
+
+
+@first_and_last_python
+def test_wall_time_in_a_child_that_a_thread_has_forked(python, tmp_path):
+    code = """
+    def forker():
+        if not os.fork():
+            time.sleep(0.4)  # child
+            os._exit(0)
+        os.wait()  # parent
+    thread = threading.Thread(target=forker)
+    thread.start(); thread.join()
+    """
+    program = Running(tmp_path, code)
+    lines = innermost_lines(program.sample("cpu-clock", python=python, wall=True))
+    assert lines.keys() >= {program.line("child"), program.line("parent")}
+
+
+def test_a_page_that_is_not_there_makes_one_frame_unknown_and_is_brought_in(tmp_path):
+    """It stands for one that is swapped out. The end of the line table is in memory that nothing has touched."""
+    before = """
+    import ctypes
+    ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # no huge pages
+    def cold(pages):
+        touch(pages)  # cold
+    table, lines = bytes(40 << 20), cold.__code__.co_linetable
+    ctypes.memmove(table, lines, len(lines))
+    cold.__code__ = cold.__code__.replace(co_linetable=table)
+    """
+    program = Running(tmp_path, "cold(1)\nprint(flush=True)\ninput()\ncold(50)  # later", before)
+    with program.started() as pid, Sampler("minor-faults", target=Process(pid), call_graph="python") as sampler:
+        print(file=program.process.stdin, flush=True)
+        program.process.stdout.readline()
+        first = touches(perfev.symbolize(sampler.recording), program)
+        program.finish()
+    assert [[frame.symbol for frame in callers] for callers in first] == [["unknown", "<module>"]]
+    later = touches(perfev.symbolize(sampler.recording), program) - first
+    assert {tuple(frame.line for frame in callers): count for callers, count in later.items()} == {
+        (program.line("cold"), program.line("later")): about(50)
+    }
+
+
+@pytest.mark.skipif(not any("3.14" in python for python in PYTHONS), reason="it needs concurrent.interpreters")
+def test_a_thread_that_enters_a_subinterpreter_and_leaves_it(tmp_path):
+    before = "from concurrent import interpreters\nsub = interpreters.create()\nsub.exec(open(__file__).read(TOOLS))"
+    code = "touch(100)  # before\nsub.exec('def inside(): touch(200)\\ninside()')\ntouch(300)  # after"
+    program = Running(tmp_path, code, before.replace("TOOLS", str(len(TOOLS))))
+    found = touches(program.sample("minor-faults", python=next(each for each in PYTHONS if "3.14" in each)), program)
+    assert {(callers[0].symbol, callers[0].line): count for callers, count in found.items()} == {
+        ("<module>", program.line("before")): about(100),
+        ("inside", 1): about(200),
+        ("<module>", program.line("after")): about(300),
     }
 
 
@@ -363,6 +428,7 @@ def test_after_an_exec_there_are_native_stacks_and_a_warning(tmp_path):
     assert set(innermost_lines(samples[samples["comm"] == "sh"])) == {None}
 
 
+@needs("tracefs")
 def test_readings_that_find_no_room_leave_their_samples_without_python_frames(tmp_path, monkeypatch):
     """The ring is smaller than a deep stack, whose samples must not get the shallow one from just before or after."""
     monkeypatch.setattr("perfev.live.sampling.python.attached.RING_SIZE", 16 << 10)
@@ -384,21 +450,69 @@ def _native_only(pid, reason):
     return sampler
 
 
+def _sample_a_fork(program, sampler_for):
+    """An ordinary user may be unable to run this Python anew."""
+    work = runpy.run_path(program.path)["work"]
+    reader, writer = os.pipe()
+    if not (pid := system.fork()):
+        os.close(writer)
+        os.read(reader, 1)
+        work()
+        os._exit(0)
+    with sampler_for(pid) as sampler:
+        os.close(writer)
+        os.waitpid(pid, 0)
+    return perfev.symbolize(sampler.recording)
+
+
 def test_an_ordinary_user_is_told_what_is_needed_and_gets_native_stacks(tmp_path):
+    program = Program(tmp_path, "def work(): touch(100)")
+
     def as_user():
-        reader, writer = os.pipe()
-        if not (pid := os.fork()):
-            os.close(writer)
-            os.read(reader, 1)
-            bytes(b"." * (1 << 20))
-            os._exit(0)
-        with _native_only(pid, "cannot use BPF: that takes root, or CAP_BPF and CAP_PERFMON") as sampler:
-            os.close(writer)
-            os.waitpid(pid, 0)
-        frames = perfev.symbolize(sampler.recording).frames
+        reason = "cannot use BPF: that takes root, or CAP_BPF and CAP_PERFMON"
+        frames = _sample_a_fork(program, lambda pid: _native_only(pid, reason)).frames
         assert len(frames) > 3 and "python" not in frames["kind"].tolist()
 
     system.unprivileged(as_user)
+
+
+def test_two_capabilities_are_enough(tmp_path):
+    program = Program(tmp_path, "def work(): touch(100)  # work")
+
+    def as_user():
+        system.drop_privileges(keeping=["CAP_BPF", "CAP_PERFMON"])
+        keywords = {"call_graph": "python", "stack_size": 1024}
+        samples = _sample_a_fork(program, lambda pid: Sampler("minor-faults", target=Process(pid), **keywords))
+        assert 100 <= touches_by_line(samples, program)[program.line("work")] < 120  # it copies some pages as well
+
+    system.in_child(as_user)
+
+
+def test_a_kernel_whose_verifier_refuses_gives_native_stacks_and_its_reason(tmp_path, monkeypatch):
+    """A kernel before 5.17 lacks the helper for loops, as this one lacks any with that number."""
+    add = Assembler.add
+
+    def without_loops(code, *fields, **named):
+        is_loop = named.get("number") is Helper.LOOP
+        add(code, *fields, **named | {"number": 9999} if is_loop else named)
+
+    monkeypatch.setattr(Assembler, "add", without_loops)
+    with Running(tmp_path, "").started() as pid:
+        _native_only(pid, "cannot load a BPF program: this kernel's verifier says .*#9999").close()
+
+
+def test_a_fork_of_the_samplers_process_leaves_it_alone(tmp_path):
+    program = Running(tmp_path, "touch(100)  # work")
+    with program.started() as pid, Sampler("minor-faults", target=Process(pid), call_graph="python") as sampler:
+        system.in_child(sampler.close)
+        program.finish()
+    assert touches_by_line(perfev.symbolize(sampler.recording), program) == {program.line("work"): about(100)}
+
+
+def test_doctor_says_whether_it_can_work():
+    assert perfev.doctor()["BPF"].ok
+    check = system.unprivileged(perfev.doctor)["BPF"]
+    assert (check.ok, check.fix) == (False, "run it under sudo") and "CAP_BPF" in check.detail
 
 
 def test_a_process_that_is_no_python():

@@ -42,7 +42,7 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
-def drop_privileges(*, may_read_files=True):
+def drop_privileges(*, may_read_files=True, keeping=()):
     """Become nobody. Python may be installed where only root can read, so by default that one power stays."""
     if os.geteuid() != 0:
         return
@@ -51,7 +51,8 @@ def drop_privileges(*, may_read_files=True):
     os.setresgid(_NOBODY, _NOBODY, _NOBODY)
     os.setresuid(_NOBODY, _NOBODY, _NOBODY)
     kept = may_read_files << _CAP_DAC_READ_SEARCH
-    assert libc.capset(struct.pack("Ii", 0x20080522, 0), struct.pack("6I", kept, kept, 0, 0, 0, 0)) == 0
+    high = sum(1 << {"CAP_PERFMON": 38, "CAP_BPF": 39}[name] - 32 for name in keeping)
+    assert libc.capset(struct.pack("Ii", 0x20080522, 0), struct.pack("6I", kept, kept, 0, high, high, 0)) == 0
     libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
 
 

@@ -115,7 +115,14 @@ GUESTS = {
             machine="-M virt -cpu max,pauth-impdef=on -smp 1 -icount shift=0",
             console="ttyAMA0",
             virtio_bus="pci",
-            exists_for=("test_aarch64", "test_aarch64_stacks", "test_aarch64_python", "test_user_reads", *_EVERYWHERE),
+            exists_for=(
+                "test_aarch64",
+                "test_aarch64_running",
+                "test_aarch64_stacks",
+                "test_aarch64_python",
+                "test_user_reads",
+                *_EVERYWHERE,
+            ),
         ),
         Guest(
             name="ppc64le",

@@ -25,6 +25,7 @@ _WATERMARK = 128 << 10
 # For samples of 64 KiB each. Waking the drain thread costs the target an interrupt.
 _LARGE_RING_SIZE = 8 << 20
 _LARGE_WATERMARK = 512 << 10
+_MOST_FOR_BURSTS, _TOTAL_FOR_BURSTS = 64 << 20, 256 << 20
 
 
 class _Sizes(NamedTuple):
@@ -63,6 +64,11 @@ class Rings:
         """A short burst of those fills any ring, so the sideband gets rings of its own."""
         self._default_size, self._watermark = _LARGE_RING_SIZE, _LARGE_WATERMARK
         self._is_sideband_apart = True
+
+    def expect_bursts(self) -> None:
+        """Of large samples, from a process that cannot be made to wait until they are drained."""
+        share = _TOTAL_FOR_BURSTS >> (len(self._host.online_cpus) - 1).bit_length()
+        self._default_size = max(min(share, _MOST_FOR_BURSTS), _LARGE_RING_SIZE)
 
     def open(self, opened: list[Opened], ring_size: int | None, aux_size: int | None) -> None:
         """Sizes that were left to us shrink to fit the locked-memory budget."""

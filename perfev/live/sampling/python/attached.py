@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from perfev._native import ffi, lib
 from perfev.abi.attr import Attr
@@ -21,6 +21,7 @@ from perfev.live.attach.opener import Site
 from perfev.live.attach.tasks import Task
 from perfev.live.plan.groups import Member, Purpose
 from perfev.live.sampling.description import Description
+from perfev.live.sampling.rings import Rings
 from perfev.python_frames import bpf_filters, bpf_order, running
 from perfev.python_frames.bpf_filters import Namespace, Programs
 from perfev.python_frames.bpf_program import Maps
@@ -33,26 +34,28 @@ _FIRST_PID_NAMESPACE = 0xEFFFFFFC
 _SHARE_WORTH_A_WARNING = 0.05
 
 
-class _Kin:
+class _Kin(NamedTuple):
     """Processes that one program can read, as the workers that a server has forked."""
 
-    def __init__(self, interpreter: running.Interpreter, namespace: Namespace | None, maps: Maps) -> None:
-        self.interpreter, self.namespace = interpreter, namespace
-        self.programs = Programs(interpreter, namespace, maps)
-        self.for_overflows: BpfFd | None = None
-        self.pids: list[int] = []
+    interpreter: running.Interpreter
+    namespace: Namespace | None
+    with_children: bool
+    programs: Programs
+    for_overflows: BpfFd
+    pids: list[int]
 
 
 class AttachedProcesses:
     """``note`` is told the pid and the reason for each process whose frames cannot be read."""
 
-    def __init__(self, attachment: Attachment, note: Callable[[int, str], None]) -> None:
-        self._attachment, self._note = attachment, note
+    def __init__(self, attachment: Attachment, rings: Rings, note: Callable[[int, str], None]) -> None:
+        self._attachment, self._rings, self._note = attachment, rings, note
         self._resources = contextlib.ExitStack()
         self._maps: Maps | None = None
         self._kins: dict[tuple[running.Interpreter, Namespace | None, bool], _Kin] = {}
         self._kin_of_pid: dict[int, _Kin] | None = None
         self._pid_of_tid: dict[int, int | None] = {}
+        self._is_overflow_read_first = False
         self._native: Any = None
 
     def program_for(self, member: Member, site: Site) -> BpfFd | None:
@@ -60,6 +63,8 @@ class AttachedProcesses:
         if not member.is_unwound or not self._attachment.tasks.named:
             return None
         kin = self._kin_at(site)
+        if kin and traits.is_discrete(member.encoding):
+            self._rings.expect_bursts()
         return kin.for_overflows if kin and not traits.is_traced(member.encoding) else None
 
     def open(self, native: Any, description: Description) -> set[str]:
@@ -67,26 +72,15 @@ class AttachedProcesses:
 
         :param native: the Sampler's ``struct pe_python``.
         """
-        if not self._kins:
-            return set()
-        assert self._maps
-        for (_, _, with_children), kin in self._kins.items():
-            with self._noting_failure(*kin.pids):
-                self._attach_to_tracepoints(kin, description, with_children=with_children)
-                self._attach_to_probes(kin)
-
-        is_overflow_read_first = bpf_order.runs_before_the_time_is_taken()
-        is_read_first = [is_overflow_read_first or traits.is_traced(each.encoding) for each, _ in description.members]
-        self._is_read_first = ffi.new("uint8_t[]", is_read_first)
-        settings = self._maps.ring, self._maps.shared, RING_SIZE, self._is_read_first
-        if failure := lib.pe_python_use_bpf(native, [settings]):
-            raise SystemCallError._because(-failure, os.strerror(-failure), doing="map the ring of a BPF program")
-        self._native = native
-        for kin in self._kins.values():
-            for pid in kin.pids:
-                if lib.pe_python_attach(native, pid, [kin.interpreter.for_native()]):
-                    raise MemoryError
-        return {kin.interpreter.path for kin in self._kins.values()}
+        if self._kins:
+            # It is all or nothing, since a sample whose event lacks its program could get another event's reading.
+            with self._noting_failure(*(pid for kin in self._kins.values() for pid in kin.pids)):
+                for kin in self._kins.values():
+                    self._attach_to_tracepoints(kin, description)
+                    self._attach_to_probes(kin)
+                self._hand_over(native, description)
+                return {kin.interpreter.path for kin in self._kins.values()}
+        return set()
 
     def switch(self, *, is_on: bool) -> None:
         if self._native:
@@ -125,29 +119,21 @@ class AttachedProcesses:
         return self._kin_of_pid.get(self._pid_of_tid[site.pid] or 0)
 
     def _adopt(self, task: Task) -> _Kin:
-        # The order is that of what the user can do least about.
+        # A process that is no Python is called so even without the privilege, which would not help.
         symbols = running.find_symbols(task.pid)
-        maps = self._maps = self._maps or self._new_maps()
+        maps = self._maps = self._maps or _new_maps(self._keep)
         interpreter, namespace = running.find_interpreter(task.pid, symbols), _namespace_of(task.pid)
         with_children = isinstance(task.target, Process) and task.target.children and task.target.inherit
         key = interpreter, namespace, with_children
         if key not in self._kins:
-            kin = _Kin(interpreter, namespace, maps)
-            kin.for_overflows = self._keep(kin.programs.for_overflows())
-            bpf_order.runs_before_the_time_is_taken()
+            programs = Programs(interpreter, namespace, maps)
+            kin = _Kin(*key, programs, self._keep(programs.for_overflows()), [])
+            self._is_overflow_read_first = bpf_order.runs_before_the_time_is_taken()
             self._kins[key] = kin
         self._kins[key].pids.append(task.pid)
         return self._kins[key]
 
-    def _new_maps(self) -> Maps:
-        cpus = parse_cpu_list(files.read_text("/sys/devices/system/cpu/possible") or "")
-        n_cpus = max(cpus or self._attachment.host.online_cpus) + 1
-        ring = self._keep(bpf.new_map(MapType.RINGBUF, 0, 0, RING_SIZE))
-        shared = self._keep(bpf.new_map(MapType.ARRAY, 4, ffi.sizeof("struct pe_bpf_shared"), 1, is_mappable=True))
-        work = self._keep(bpf.new_map(MapType.ARRAY, 4, ffi.sizeof("struct pe_bpf_work"), n_cpus))
-        return Maps(ring.fileno(), shared.fileno(), work.fileno())
-
-    def _attach_to_tracepoints(self, kin: _Kin, description: Description, *, with_children: bool) -> None:
+    def _attach_to_tracepoints(self, kin: _Kin, description: Description) -> None:
         attrs = [member.attr for member, _ in description.members if member.is_unwound]
         tracepoints = {attr.config for attr in attrs if attr.type == EventType.TRACEPOINT}
         if not tracepoints:
@@ -159,7 +145,7 @@ class AttachedProcesses:
         program = self._keep(kin.programs.for_tracepoints(family))
         for tracepoint in tracepoints:
             self._attach_to_tracepoint(tracepoint, program)
-        if with_children:
+        if kin.with_children:
             new_task = parse_trace_format("task", self._attachment.host._tracefs.format("task", "task_newtask"))
             self._attach_to_tracepoint(new_task.id, self._keep(kin.programs.for_new_tasks(family, new_task)))
 
@@ -180,6 +166,19 @@ class AttachedProcesses:
             for fd, site in probes:
                 self._keep(bpf.link(program, fd, bpf_filters.probe_cookie(site.pid, site.cpu)))
 
+    def _hand_over(self, native: Any, description: Description) -> None:
+        assert self._maps
+        are_traced = [traits.is_traced(member.encoding) for member, _ in description.members]
+        self._is_read_first = ffi.new("uint8_t[]", [self._is_overflow_read_first or each for each in are_traced])
+        settings = self._maps.ring, self._maps.shared, RING_SIZE, self._is_read_first
+        if failure := lib.pe_python_use_bpf(native, [settings]):
+            raise SystemCallError._because(-failure, os.strerror(-failure), doing="map the ring of a BPF program")
+        self._native = native
+        for kin in self._kins.values():
+            for pid in kin.pids:
+                if lib.pe_python_attach(native, pid, [kin.interpreter.for_native()], kin.with_children):
+                    raise MemoryError
+
     def _keep(self, fd: BpfFd) -> BpfFd:
         self._resources.callback(fd.close)
         return fd
@@ -191,6 +190,23 @@ class AttachedProcesses:
         except (running.Unreadable, OSError) as error:
             for pid in pids:
                 self._note(pid, getattr(error, "strerror", None) or str(error))
+
+
+def try_loading() -> None:
+    """Load the program that would read this process's interpreter, or raise the error that says why not."""
+    with contextlib.ExitStack() as resources:
+        maps = _new_maps(lambda fd: resources.enter_context(contextlib.closing(fd)))
+        interpreter = running.find_interpreter(os.getpid(), running.find_symbols(os.getpid()))
+        Programs(interpreter, _namespace_of(os.getpid()), maps).for_overflows().close()
+
+
+def _new_maps(keep: Callable[[BpfFd], BpfFd]) -> Maps:
+    cpus = parse_cpu_list(files.read_text("/sys/devices/system/cpu/possible") or "")
+    n_cpus = max(cpus) + 1 if cpus else os.cpu_count() or 1
+    ring = keep(bpf.new_map(MapType.RINGBUF, 0, 0, RING_SIZE))
+    shared = keep(bpf.new_map(MapType.ARRAY, 4, ffi.sizeof("struct pe_bpf_shared"), 1, is_mappable=True))
+    work = keep(bpf.new_map(MapType.ARRAY, 4, ffi.sizeof("struct pe_bpf_work"), n_cpus))
+    return Maps(ring.fileno(), shared.fileno(), work.fileno())
 
 
 def _namespace_of(pid: int) -> Namespace | None:

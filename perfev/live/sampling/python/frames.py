@@ -50,7 +50,7 @@ class PythonFrames:
         self._functions = b""
         self._problems: dict[str, list[int]] = {}
         """For each reason why there are no Python frames, the processes of which the user has not been told."""
-        self._attached = AttachedProcesses(attachment, self._note)
+        self._attached = AttachedProcesses(attachment, rings, self._note)
         attachment.opener.program_for = self._attached.program_for
 
     def open(self, description: Description) -> None:
