@@ -1,5 +1,7 @@
 """Which thread was on a CPU at a sample's time."""
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from perfev.events.traits import may_be_buffered
 from perfev.pebs.switches import switches_of
 from perfev.records import kinds
 from perfev.records.recording import Recording
+from perfev.records.samples import Samples
 from perfev.tables.arrays import Array
 
 _GONE = -1  # the kernel's id for a task in the last moments of its exit
@@ -35,10 +38,10 @@ def reattribute(recording: Recording) -> Recording:
     samples = recording.samples
     recorded = np.stack([samples["pid"], samples["tid"]], axis=1)
     found = _look_up(recording)
-    is_sure = found.is_sure
+    tasks, is_sure = found.owners.take(found.spans, axis=0), found.is_sure
 
     is_buffered = np.array([may_be_buffered(event.attr) for event in recording.events])[samples["event"]]
-    is_contradicted = is_sure & (found.tasks[:, _TID] != recorded[:, _TID])
+    is_contradicted = is_sure & (tasks[:, _TID] != recorded[:, _TID])
     if is_buffered.any() and not _has_hardware_times(recording, bool((is_contradicted & is_buffered).any())):
         is_sure = is_sure & ~is_buffered
         warn(
@@ -46,13 +49,13 @@ def reattribute(recording: Recording) -> Recording:
             "TSC is unstable or the clock is a hypervisor's, a buffered sample gets the time of the drain, and this "
             "recording does not show that its times are better. The column 'reattributed' is false for them"
         )
-    if found.n_in_gaps:
+    if n_in_gaps := np.count_nonzero(found.is_broken[found.spans]):
         advice = ". A larger ring_size loses fewer" if _may_have_lost_switches(recording) else ""
         warn(
-            f"switch records are missing around {found.n_in_gaps:,} samples, which keep their recorded pid and tid; "
+            f"switch records are missing around {n_in_gaps:,} samples, which keep their recorded pid and tid; "
             f"the column 'reattributed' is false for them{advice}"
         )
-    pid, tid = np.ascontiguousarray(np.where(is_sure[:, None], found.tasks, recorded).T)
+    pid, tid = np.ascontiguousarray(np.where(is_sure[:, None], tasks, recorded).T)
     valid = {name: samples.valid(name) for name in ("pid", "tid")}
     return recording.with_columns(valid=valid, pid=pid, tid=tid, reattributed=is_sure)
 
@@ -70,32 +73,35 @@ def compared_with_switches(
     except EventError:
         return None
     is_sure = found.is_sure & is_buffered
-    is_same = found.tasks[:, _TID] == recording.samples["tid"]
+    is_same = found.owners[:, _TID][found.spans] == recording.samples["tid"]
     if not _has_hardware_times(with_conversion, bool((is_sure & ~is_same).any())):
         return None
     return is_sure & is_same, is_sure & ~is_same
 
 
 class _Found(NamedTuple):
-    tasks: Array
-    """For each sample, the pid and tid that were on its CPU at its time."""
+    """A span is the time between two switches of one CPU. Span 0 has the samples that cannot be placed."""
+
+    spans: Array
+    """For each sample."""
+    owners: Array
+    """For each span, the pid and tid that ran."""
+    is_broken: Array
+    """For each span, whether records are missing there."""
     is_sure: Array
-    n_in_gaps: int
+    """For each sample, whether it is of its span's owner."""
 
 
 def _look_up(recording: Recording) -> _Found:
     samples, switches = recording.samples, switches_of(recording)
     has_loss = _may_have_lost_switches(recording)
     losses = list(recording.records(kinds.Lost)) if has_loss else []
-    tasks = np.zeros((len(samples), 2), np.int32)
+    spans = np.zeros(len(samples), np.int32)
     is_sure = np.zeros(len(samples), bool)
-    n_in_gaps = 0
+    all_owners, all_broken, first_span = [np.zeros((1, 2), np.int32)], [np.zeros(1, bool)], 1
 
     switch_cpus = np.ascontiguousarray(switches["cpu"])
-    placed = np.flatnonzero(samples.valid("time") & samples.valid("cpu") & samples.valid("tid"))
-    placed = placed[np.argsort(samples["cpu"][placed], kind="stable")]
-    cpus, firsts = np.unique(samples["cpu"][placed], return_index=True)
-    for cpu, rows in zip(cpus.tolist(), np.split(placed, firsts[1:]), strict=False):
+    for cpu, rows, times in _by_cpu(samples):
         own = switches[slice(*np.searchsorted(switch_cpus, [cpu, cpu + 1]))]
         owners, is_known, is_broken = _spans(own)
         is_broken[-1] |= has_loss  # the last losses leave no record
@@ -104,14 +110,43 @@ def _look_up(recording: Recording) -> _Found:
         lost_in = np.searchsorted(own["time"], loss_times, "right")
         is_broken[lost_in] = is_broken[np.maximum(lost_in - 1, 0)] = True
 
+        # Switches are fewer than samples, so it is they that are searched for.
+        switch_times = np.maximum.accumulate(own["time"])
+        starts = times.searchsorted(switch_times, "left")
+        lengths = np.diff(starts, prepend=0, append=len(times))
+        spans[rows] = np.repeat(np.arange(first_span, first_span + len(owners), dtype=np.int32), lengths)
+        is_sure[rows] = np.repeat(is_known & ~is_broken, lengths)
         # A coarse clock can give a sample the very time of a switch, and then it could be on either side.
+        tied_times = switch_times[starts != times.searchsorted(switch_times, "right")]
+        if len(tied_times):
+            is_sure[rows[np.isin(times, tied_times)]] = False
+        all_owners.append(owners)
+        all_broken.append(is_broken)
+        first_span += len(owners)
+    return _Found(spans, np.concatenate(all_owners), np.concatenate(all_broken), is_sure)
+
+
+def _by_cpu(samples: Samples) -> Iterator[tuple[int, Array, Array]]:
+    """Give each CPU with the rows and the times of its samples, in time order."""
+    samples._prepare("time", "cpu", "tid")
+    is_placed = samples.valid("time") & samples.valid("cpu") & samples.valid("tid")
+    placed = np.flatnonzero(is_placed)
+    if not len(placed):
+        return
+    cpus = samples["cpu"] if is_placed.all() else samples["cpu"][placed]
+    if 0 <= cpus.min() <= cpus.max() < 1 << 16:
+        cpus = cpus.astype(np.uint16)  # NumPy sorts short integers in linear time
+    if (cpus[1:] < cpus[:-1]).any():
+        order = np.argsort(cpus, kind="stable")
+        placed, cpus = placed[order], cpus[order]
+    bounds = [0, *(np.flatnonzero(cpus[1:] != cpus[:-1]) + 1).tolist(), len(cpus)]
+    for start, stop in itertools.pairwise(bounds):
+        rows = placed[start:stop]
         times = samples["time"][rows]
-        span = np.searchsorted(own["time"], times, "right")
-        is_tied = span != np.searchsorted(own["time"], times, "left")
-        tasks[rows] = owners[span]
-        is_sure[rows] = is_known[span] & ~is_broken[span] & ~is_tied
-        n_in_gaps += int(np.count_nonzero(is_broken[span]))
-    return _Found(tasks, is_sure, n_in_gaps)
+        if (times[1:] < times[:-1]).any():
+            order = np.argsort(times, kind="stable")
+            rows, times = rows[order], times[order]
+        yield int(cpus[start]), rows, times
 
 
 def _may_have_lost_switches(recording: Recording) -> bool:

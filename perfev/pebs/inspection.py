@@ -17,7 +17,7 @@ from perfev.pebs.recorded import RecordedHost, was_cpu_wide
 from perfev.pebs.rules import findings
 from perfev.pebs.verdict import Blocker, Verdict, split_by_certainty
 from perfev.records.recording import Recording
-from perfev.tables.arrays import Array
+from perfev.tables.arrays import Array, is_one_of
 from perfev.tables.printing import TextTable
 
 _FIRST_LINUX = (4, 2)
@@ -85,7 +85,8 @@ class Inspector:
             bool(pmu and not blockers and SampleType.TID in event.attr.sample_type)
             for event, pmu in zip(batch.events, pmus, strict=True)
         ]
-        answer, suspect = self._by_switches(batch, np.array(may_wait, bool)[batch.samples["event"]], answer)
+        is_buffered = is_one_of(batch.samples["event"], np.flatnonzero(may_wait).tolist())
+        answer, suspect = self._by_switches(batch, is_buffered, answer)
         attrs = tuple(event.attr for event in batch.events if not event.is_dummy)
         notes = () if blockers else tuple(_notes(batch, pmus, obstacles))
         return Inspection(blockers, doubts, *answer, attrs, notes, suspect=suspect)

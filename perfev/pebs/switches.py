@@ -8,7 +8,7 @@ from perfev.records.decoder import events_of, offsets_of
 from perfev.records.kinds import MISC_BIT_13
 from perfev.records.recording import Recording
 from perfev.records.sideband import HEADER_SIZE
-from perfev.tables.arrays import Array
+from perfev.tables.arrays import Array, is_one_of
 
 _S = SampleType
 # ``task`` is the pid and tid that wrote the record, and ``other`` the next or previous ones, if ``is_cpu_wide``.
@@ -21,7 +21,7 @@ _WORD, _MISC_AT, _SIZE_AT = 8, 4, 6
 def switches_of(recording: Recording) -> Array:
     """By CPU, and then by time. Where a CPU has CPU-wide records, those of single tasks only repeat them."""
     decoder, types = recording._decoder, recording._other_types
-    is_switch = np.isin(types, [RecordType.SWITCH, RecordType.SWITCH_CPU_WIDE])
+    is_switch = is_one_of(types, [RecordType.SWITCH, RecordType.SWITCH_CPU_WIDE])
     places = recording._index.other_places[is_switch]
     starts, is_cpu_wide = offsets_of(places), types[is_switch] == RecordType.SWITCH_CPU_WIDE
     numbers, event = np.unique(events_of(places), return_inverse=True)
@@ -40,7 +40,8 @@ def switches_of(recording: Recording) -> Array:
     for half in 0, 1:
         switches["task"][:, half] = decoder.peek(trailers + 4 * half, "i4")
         switches["other"][:, half] = decoder.peek(bodies + 4 * half, "i4")
-    kept = np.flatnonzero(is_cpu_wide | ~np.isin(cpus, np.unique(cpus[is_cpu_wide])))
+    is_kept = is_cpu_wide if is_cpu_wide.all() else is_cpu_wide | ~np.isin(cpus, np.unique(cpus[is_cpu_wide]))
+    kept = np.flatnonzero(is_kept)
     return switches.take(kept[np.argsort(cpus[kept], kind="stable")])
 
 
