@@ -13,12 +13,15 @@ from typing import NamedTuple, TypeAlias
 from perfev.binary.build_id import same_build
 from perfev.binary.excerpts import Excerpt
 from perfev.host import files, tasks
+from perfev.records.kinds import Mmap, Mmap2
 
 VDSO = "[vdso]"
 ANONYMOUS = "//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[anon", "[heap]", "[stack"
 """How the names of mappings start that have no file. Code in those is a JIT's."""
 MEMFD = "/memfd:"
 """A memfd holds a program or library if it is ELF, and otherwise a JIT's code."""
+DELETED = " (deleted)"
+"""The kernel puts this after the name of a file that has been removed."""
 _SYSTEM_DEBUG_FOLDER = "/usr/lib/debug"
 
 
@@ -39,6 +42,16 @@ class Wanted(NamedTuple):
     """The name in its ``.gnu_debuglink``, once the file itself has been found."""
     offset: int = 0
     """Where in the file the mapping at ``addresses`` starts."""
+
+    @classmethod
+    def of(cls, mapping: Mmap, build_id: bytes | None) -> "Wanted":
+        """What the record of a mapping tells."""
+        addresses = range(mapping.addr, mapping.addr + mapping.len)
+        path = mapping.filename.removesuffix(DELETED)
+        wanted = cls(path, build_id, pid=mapping.pid, addresses=addresses, offset=mapping.pgoff)
+        if isinstance(mapping, Mmap2) and path != VDSO:
+            return wanted._replace(inode=mapping.ino, generation=mapping.ino_generation)
+        return wanted
 
 
 class Folders(NamedTuple):
@@ -137,7 +150,7 @@ def through_process(wanted: Wanted, folders: Folders) -> Iterator[str]:
     for links in "fd", "map_files":
         for name in files.list_folder(f"{process}/{links}"):
             with contextlib.suppress(OSError):
-                if os.readlink(f"{process}/{links}/{name}") == f"{wanted.path} (deleted)":
+                if os.readlink(f"{process}/{links}/{name}") == wanted.path + DELETED:
                     yield f"{process}/{links}/{name}"
 
 

@@ -14,7 +14,7 @@ from perfev.analysis.symbols.images import Images, Kind, bias_of
 from perfev.binary.build_id import build_id_in, same_build
 from perfev.binary.elf import Elf, ElfError, Section, SectionType
 from perfev.binary.files import open_elf, open_regular
-from perfev.binary.finders import Wanted
+from perfev.binary.finders import DELETED, Wanted
 from perfev.binary.search import has_identity
 from perfev.binary.symbols import symbol_section
 from perfev.errors import Error, EventError, FormatError, warn
@@ -112,7 +112,7 @@ class Program:
         if image.kind != Kind.FILE or not isinstance(place.region, Mmap) or place.region.pid == -1:
             return None
         inode = None if image.build_id else getattr(place.region, "ino", None)
-        return _MappedFile(image.path.removesuffix(" (deleted)"), image.build_id, inode)
+        return _MappedFile(image.path.removesuffix(DELETED), image.build_id, inode)
 
     def _has_build_id(self, file: _MappedFile) -> bool:
         return bool(file.build_id and self.contents and same_build(file.build_id, self.contents.build_id))

@@ -22,6 +22,7 @@ IN_C = {
     "decoder": "scan locate decode order",
     "unwinder": "cfi_entries cfi_rules cfi_expressions regions steps walk unwind_samples locate",
     "spe": "spe",
+    "python_stack": "python_stack python_code python_layout",
 }
 SANITIZE = ["-g", "-O1", "-fno-sanitize-recover=all"]
 
@@ -31,7 +32,7 @@ def build(targets):
     WORK.mkdir(parents=True, exist_ok=True)
     for target in IN_C.keys() & targets:
         sources = [ROOT / f"tests/fuzz/{target}.c", *(native / f"{name}.c" for name in IN_C[target].split())]
-        flags = [*SANITIZE, "-fsanitize=fuzzer,address,undefined", "-DCACHE_BITS=3", f"-I{native}"]
+        flags = [*SANITIZE, "-fsanitize=fuzzer,address,undefined", "-DCACHE_BITS=3", "-D_GNU_SOURCE", f"-I{native}"]
         subprocess.run(["clang", *flags, *sources, "-o", WORK / target], check=True)
     if IN_C.keys() >= set(targets):
         return

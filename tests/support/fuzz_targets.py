@@ -22,6 +22,7 @@ from perfev.binary.search import Unusable
 from perfev.jit import saved
 from perfev.jit.dump import Dump
 from perfev.perfdata import tracing_data
+from perfev.python_frames.saved import functions_in
 from perfev.records.trace_columns import trace_columns
 from perfev.records.trace_format import parse_trace_format
 
@@ -128,7 +129,9 @@ def gopclntab(data):
 
 
 def saved_names(data):
-    """The two parts of a recording that hold names."""
+    """The parts of a recording that hold names."""
+    for function in functions_in(data):
+        assert len(function.name) + len(function.file) < len(data)
     for entry in saved.from_part(data):
         with tolerating(Unusable):
             _look_up(entry.unpacked())
@@ -144,6 +147,7 @@ def _name_seeds(target):
     tables = [go_table(version, ["main.a", "main.b"]) for version in GO_MAGICS]
     excerpt = excerpts.excerpt_of(Elf(io.BytesIO(elf_with_go_table(tables[0]))), "/job", 7)
     parts = [saved.to_part([saved.SavedCode.of(5, _dump_code(writers[0].data))]), excerpts.to_part([excerpt])]
+    parts.append(struct.pack("<IIQiHHBB6x", 3, 40, 7 << 60, 1, 4, 4, 1, 2) + b"worka\0b\0")
     return {"jitdump": [writer.data for writer in writers], "gopclntab": tables, "saved_names": parts}[target]
 
 
@@ -157,6 +161,8 @@ def seeds(target):
         settings = [bytes([flags, 16, 5, 0, 8, 0, 0x10, 0x80, 0x10, 0x10]) for flags in (0, 1)]
         programs = b"\x0c\x07\x10\x90\x01\x41\x0f\x02\x77\x10", b"\x0c\x1f\x10\x9e\x01"
         return [start + b"\x20\x10" * 16 + program for start, program in zip(settings, programs, strict=True)]
+    if target == "python_stack":
+        return [bytes([version]) for version in range(16)]
     if target == "formula":
         return [
             rb"d_ratio(major\-faults, page-faults) * 1e2 % 7 - -.5 if cs:u > 0x1 | #has_pmem else NaN",

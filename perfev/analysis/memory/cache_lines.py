@@ -4,6 +4,7 @@ import numpy as np
 
 from perfev.analysis.grouping import distinct
 from perfev.analysis.memory.data_map import SMALLEST_PAGE, DataMap, is_shared
+from perfev.binary.finders import DELETED
 from perfev.records.kinds import Comm
 from perfev.tables.arrays import Array
 
@@ -33,7 +34,7 @@ def _virtual_pages(data: DataMap) -> tuple[Array, int]:
         bias = 0
         if mapping is not None and is_shared(mapping):
             # Shared memory without a file has an inode too, and that is all that tells two of them apart.
-            owner = mapping.filename.removesuffix(" (deleted)"), getattr(mapping, "ino", None)
+            owner = mapping.filename.removesuffix(DELETED), getattr(mapping, "ino", None)
             bias = (mapping.addr - mapping.pgoff) % 2**64
         of_place.append(owners.setdefault(owner, len(owners)))
         biases.append(bias)

@@ -11,6 +11,7 @@ from perfev.analysis.spaces.locate import Space
 from perfev.analysis.spaces.ranges import Ranges
 from perfev.analysis.spaces.sideband import KERNEL, NOBODY, Change, CopiedText, Region, Sideband, is_anonymous
 from perfev.analysis.symbolized import UNKNOWN
+from perfev.binary.finders import DELETED
 from perfev.records.kinds import MISC_CPUMODE, Comm, Ksymbol, Mmap2
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Labels
@@ -159,7 +160,7 @@ class Tasks:
         start, end = max(new.addr, program.addr), min(new.addr + new.len, program.addr + program.len)
         if (
             start >= end
-            or not (is_anonymous(new) or new.filename.endswith(" (deleted)"))
+            or not (is_anonymous(new) or new.filename.endswith(DELETED))
             or new.build_id
             or new.filename == program.filename
         ):

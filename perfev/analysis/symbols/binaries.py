@@ -13,7 +13,7 @@ from perfev.analysis.symbols.table import SymbolTable
 from perfev.binary.elf import Elf, ElfError, Segment, SegmentType
 from perfev.binary.finders import VDSO, Wanted
 from perfev.binary.search import Search, Unusable
-from perfev.records.kinds import Mmap, Mmap2
+from perfev.records.kinds import Mmap
 from perfev.records.metadata import Metadata
 from perfev.tables.arrays import Array
 
@@ -43,20 +43,11 @@ class Binary(NamedTuple):
 
 def wanted_file(mapping: Mmap, build_id: bytes | None, metadata: Metadata) -> Wanted:
     """What a recording knows about the file of a mapping."""
-    wanted = Wanted(
-        path=mapping.filename.removesuffix(" (deleted)"),
-        build_id=build_id,
-        is_from_this_host=is_this_host(metadata),
-        pid=mapping.pid,
-        addresses=range(mapping.addr, mapping.addr + mapping.len),
-        offset=mapping.pgoff,
-    )
+    wanted = Wanted.of(mapping, build_id)._replace(is_from_this_host=is_this_host(metadata))
     if wanted.path == VDSO:
         # One kernel has a vDSO for 32-bit processes and another for 64-bit ones.
         has_own_width = (mapping.addr >= 2**32) == (sys.maxsize >= 2**32)
         return wanted._replace(is_own_vdso=has_own_width and is_this_kernel(metadata))
-    if isinstance(mapping, Mmap2):
-        return wanted._replace(inode=mapping.ino, generation=mapping.ino_generation)
     return wanted
 
 

@@ -10,7 +10,7 @@ from perfev.analysis.spaces.sideband import KERNEL, CopiedText, EarlierCode, Pyt
 from perfev.analysis.symbolized import UNKNOWN
 from perfev.analysis.symbols.kernel import module_name
 from perfev.analysis.symbols.machine import KERNEL_NAME
-from perfev.binary.finders import VDSO
+from perfev.binary.finders import DELETED, VDSO
 from perfev.jit.places import map_path
 from perfev.records.kinds import Ksymbol, Mmap, Mmap2
 from perfev.records.metadata import Metadata
@@ -88,7 +88,7 @@ class Images:
             identity = region.addr >= 2**32  # 32-bit processes have another vDSO
         elif isinstance(region, Mmap2) and not build_id:
             identity = region.ino, region.ino_generation
-        dso = os.path.basename(path.removesuffix(" (deleted)")) or path
+        dso = os.path.basename(path.removesuffix(DELETED)) or path
         return Image(Kind.FILE, dso, path, build_id=build_id, identity=identity)
 
     def may_hide_jit_code(self, place: Place) -> bool:

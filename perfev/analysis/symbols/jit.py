@@ -11,7 +11,7 @@ from perfev.analysis.symbols.binaries import wanted_file
 from perfev.analysis.symbols.jit_tables import names_in
 from perfev.analysis.symbols.machine import is_this_host
 from perfev.analysis.symbols.source import Names
-from perfev.binary.finders import Folders
+from perfev.binary.finders import DELETED, Folders
 from perfev.binary.search import Unusable
 from perfev.errors import Message, warn
 from perfev.jit import saved
@@ -62,7 +62,7 @@ class JitNames:
         if len(recording.samples):
             self._has_times = "time" in recording.samples
         for mapping in mappings:
-            if mapping.filename.endswith((".dump", ".dump (deleted)")) and is_dump(mapping.filename):
+            if mapping.filename.removesuffix(DELETED).endswith(".dump") and is_dump(mapping.filename):
                 self._files_of(mapping.pid).add_dump(wanted_file(mapping, None, self._metadata))
                 self._timed_pids.add(mapping.pid)
         if self._timed_pids:

@@ -14,6 +14,7 @@ from typing import IO, TYPE_CHECKING
 from perfev._util.threads import start_thread
 from perfev.abi.enums import RecordType
 from perfev.binary.files import open_regular
+from perfev.binary.finders import DELETED
 from perfev.errors import warn
 from perfev.host import files, tasks
 from perfev.live.attach.attachment import Attachment
@@ -33,7 +34,6 @@ _FIRST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 0.005, 0.1, 2.0
 # A look that takes long is followed by a long pause, which keeps the thread to this share of one CPU.
 _CPU_SHARE = 0.005
 _FILE_TIME_SLACK_NS = 2 * 10**9
-_DELETED = " (deleted)"
 _PID_AT, _PARENT_PID_AT = 8, 12
 
 
@@ -212,7 +212,7 @@ class Keeper:
             if is_inside:
                 process.hold_tmp()
             process.find_map()
-        if maps != process.maps and (is_inside or _DELETED.encode() in maps or b".dump" in maps):
+        if maps != process.maps and (is_inside or DELETED.encode() in maps or b".dump" in maps):
             self._examine_mappings(pid, process, may_hold=may_hold)
         process.maps = maps
 
@@ -230,7 +230,7 @@ class Keeper:
         with contextlib.suppress(OSError):
             root = os.readlink(f"{process.folder}/root").rstrip("/")
         for mapping in code:
-            path = mapping.path.removesuffix(_DELETED)
+            path = mapping.path.removesuffix(DELETED)
             if path.startswith(f"{root}/"):
                 path = path.removeprefix(root)
             wanted = Wanted(path, inode=mapping.inode, pid=pid, addresses=range(mapping.start, mapping.end))
@@ -272,7 +272,7 @@ class Keeper:
         with self._lock:
             for each in decoder.parse(mappings):
                 if isinstance(each, Mmap2) and is_dump(each.filename):
-                    path = each.filename.removesuffix(_DELETED)
+                    path = each.filename.removesuffix(DELETED)
                     wanted = Wanted(path, inode=each.ino, generation=each.ino_generation, pid=each.pid)
                     self._jit_files(each.pid).add_dump(wanted)
 
@@ -312,7 +312,7 @@ class Keeper:
 
 
 def _is_unusual(mapping: tasks.Mapping) -> bool:
-    return mapping.path.endswith((_DELETED, ".dump"))
+    return mapping.path.endswith((DELETED, ".dump"))
 
 
 def _cpu_ticks() -> dict[int, int]:

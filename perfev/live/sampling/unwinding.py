@@ -192,12 +192,4 @@ def _max_frames(description: Description) -> list[int]:
 
 
 def _wanted_file(mapping: Mmap2) -> Wanted:
-    return Wanted(
-        path=mapping.filename.removesuffix(" (deleted)"),
-        build_id=mapping.build_id,
-        inode=mapping.ino,
-        generation=mapping.ino_generation,
-        pid=mapping.pid,
-        addresses=range(mapping.addr, mapping.addr + mapping.len),
-        is_own_vdso=mapping.filename == VDSO,
-    )
+    return Wanted.of(mapping, mapping.build_id)._replace(is_own_vdso=mapping.filename == VDSO)
