@@ -17,6 +17,9 @@
 
 /* Slow events take long to reach a ring's watermark. This bounds what a killed process leaves unwritten. */
 enum { FILE_FLUSH_MS = 250 };
+/* A program may close every descriptor, as a daemon does. The rings stay mapped, but nothing wakes the thread then.
+ * So it never waits for ever, and polls once its epoll descriptor is gone. */
+enum { LONGEST_WAIT_MS = 2000, POLL_US = 10000 };
 enum { NO_SINK = 0, MAX_READY = 64 };
 
 /* A drain thread and its sinks. */
@@ -60,9 +63,11 @@ static void *drain_loop(void *argument) {
     drainer->tid = pe_tid();
     pthread_setname_np(drainer->thread, "perfev-drain");
     sem_post(&drainer->started);
-    for (int timeout = -1, is_stopping = 0; !is_stopping;) {
+    for (int timeout = LONGEST_WAIT_MS, is_stopping = 0; !is_stopping;) {
         struct epoll_event ready[MAX_READY];
         int n_ready = epoll_wait(drainer->epoll_fd, ready, MAX_READY, timeout);
+        int is_polling = n_ready < 0 && errno != EINTR;
+        if (is_polling) usleep(POLL_US);
         pthread_mutex_lock(&drainer->lock);
         is_stopping = drainer->is_stopping;
         if (drainer->to_start) create_thread(drainer->to_start);
@@ -72,7 +77,7 @@ static void *drain_loop(void *argument) {
             int is_due = sink->fd >= 0;
             if (is_due) timeout = FILE_FLUSH_MS;
             for (int i = 0; i < n_ready; i++) is_due |= ready[i].data.u64 == sink->id;
-            if (is_due) sink_drain(sink);
+            if (is_due || is_polling) sink_drain(sink);
         }
         pthread_mutex_unlock(&drainer->lock);
     }

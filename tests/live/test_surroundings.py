@@ -1,5 +1,6 @@
 """Measuring where real programs run: in namespaces, under gevent, with signal handlers, and on a slow disk."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -218,3 +219,23 @@ def test_under_gevent_stacks_are_unwound_live():
     """
     count, least_depth = map(int, output_of(code, first="from gevent import monkey; monkey.patch_all()"))
     assert count > 50 and least_depth > 3
+
+
+def test_a_program_that_closes_every_descriptor_neither_spins_nor_hangs():
+    code = """
+    sampler = perfev.Sampler("minor-faults")
+    sampler.start()
+    stat = f"/proc/self/task/{perfev.drain_tid()}/stat"
+    os.closerange(3, 1000)
+    time.sleep(2.5)
+    for _ in range(50):
+        time.sleep(0.003)
+        with open(stat) as file:
+            print(file.read().split()[2])
+    try:
+        sampler.close()
+    except OSError as error:
+        print(error.errno)
+    """
+    *states, error = output_of(code)
+    assert "S" in states and error == str(errno.EBADF)
