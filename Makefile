@@ -6,7 +6,7 @@ SUFFIX := $(shell $(PYTHON) -c 'from sysconfig import get_config_var as v; print
 EXTENSION := perfev/_native/_ffi$(SUFFIX)
 NATIVE := $(wildcard perfev/_native/*.[ch] perfev/_native/agent/*.[ch]) perfev/_build.py setup.py
 
-.PHONY: demo test lint bench docs stress fuzz test-vm test-dist test-release kernel-source dev clean
+.PHONY: demo test lint bench docs pictures stress fuzz test-vm test-dist test-release kernel-source dev clean
 
 demo: $(EXTENSION)
 	$(BIN)/python examples/page_map.py
@@ -27,6 +27,9 @@ bench: dev
 
 docs: dev
 	$(BIN)/sphinx-build -q -W --keep-going -b html docs build/docs
+
+pictures: dev
+	$(BIN)/python docs/pictures/make.py
 
 stress: dev
 	PERFEV_STRESS=1 $(BIN)/python -m pytest --timeout=1800 -rP tests/stress $(ARGS)
