@@ -74,8 +74,9 @@ static void *drain_loop(void *argument) {
         drainer->to_start = NULL;
         /* The wakeups name sinks by id, because a sink may have been freed since it became ready. */
         for (struct pe_sink *sink = drainer->sinks; sink && !is_stopping; sink = sink->next) {
-            int is_due = sink->fd >= 0;
-            if (is_due) timeout = FILE_FLUSH_MS;
+            if (sink->fd >= 0) timeout = FILE_FLUSH_MS;
+            /* After a burst of traps a thread waits for each Sampler of Python frames, whichever had the samples. */
+            int is_due = sink->fd >= 0 || (sink->filter && sink->filter->python);
             for (int i = 0; i < n_ready; i++) is_due |= ready[i].data.u64 == sink->id;
             if (is_due || is_polling) sink_drain(sink);
         }

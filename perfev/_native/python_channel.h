@@ -18,7 +18,7 @@ struct python_channel {
     int32_t sampler_pid;
     uint32_t max_undrained; /* a thread waits when more of its CPU's samples may be in the kernel's ring */
     uint32_t may_echo;      /* the kernel's return from a handler may itself cause the event */
-    uint32_t is_closed;
+    uint32_t is_sampling, is_closed;
     uint32_t granted;
 
     uint32_t request;

@@ -142,6 +142,7 @@ void retire(struct pe_python *python, struct pe_python_process *process, int sta
 int pe_python_set_sampling(struct pe_python *python, struct pe_python_process *process, int is_sampling) {
     pthread_mutex_lock(&python->lock);
     process->is_sampling = is_sampling;
+    if (process->state == PE_PYTHON_ACTIVE) STORE(process->channel->is_sampling, is_sampling);
     int may_sample = process->state == PE_PYTHON_ACTIVE && LOAD(process->channel->request) == REQUEST_NONE;
     pthread_mutex_unlock(&python->lock);
     return may_sample;

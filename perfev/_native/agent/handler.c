@@ -145,9 +145,12 @@ struct trap {
 
 static uint64_t answer_in(struct python_channel *channel, const struct trap *trap, uint64_t begin) {
     unsigned cpu = (unsigned)sched_getcpu() % CHANNEL_CPUS;
-    uint32_t trap_number = ADD(channel->trapped[cpu], 1);
-    /* An echo does not wait, since its sleep could cause the next one. */
-    if (!trap->is_echo) wait_for_drain(channel, cpu, trap_number);
+    /* While a Sampler is stopped, the traps are another's, and nothing would wake its drain thread. */
+    if (LOAD(channel->is_sampling)) {
+        uint32_t trap_number = ADD(channel->trapped[cpu], 1);
+        /* An echo does not wait, since its sleep could cause the next one. */
+        if (!trap->is_echo) wait_for_drain(channel, cpu, trap_number);
+    }
     struct reply reply = {channel, NULL, NULL};
     if (!trap->is_late) read_guarded(&reply, trap->pid);
     struct python_answer *answer = reply.answer;
