@@ -11,8 +11,10 @@ NATIVE := $(wildcard perfev/_native/*.[ch] perfev/_native/agent/*.[ch]) perfev/_
 demo: $(EXTENSION)
 	$(BIN)/python examples/page_map.py
 
+# Hundreds of tests start a Python, which must not compile perfev anew each time.
 test: dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m compileall -q perfev tests/support
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

@@ -66,9 +66,9 @@ def test_a_file_without_section_headers(tmp_path):
 @both_ways
 @pytest.mark.parametrize("flags", [(), ("-Wl,--no-ld-generated-unwind-info",)], ids=["rules", "no-rules"])
 def test_stubs(flags, method):
-    samples = perfev.symbolize(record(program(*flags), "library 10000000", method, "cpu-clock:u"))
+    samples = perfev.symbolize(record(program(*flags), "stub", method))
     in_stub = samples[samples["symbol"] == "pthread_testcancel@plt"]
-    assert set(callers.own_stacks(in_stub)) == {(("call_library", "main"), "")}
+    assert set(callers.own_stacks(in_stub)) == {(("fault_in_stub", "main"), "")}
 
 
 @both_ways

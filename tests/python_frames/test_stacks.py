@@ -302,7 +302,9 @@ def test_the_other_targets_in_this_process(target, tmp_path):
 def test_two_samplers_and_pauses(tmp_path):
     program = Program(tmp_path, "def one():\n    touch(100)  # one\ndef two():\n    touch(200)  # two")
     space = runpy.run_path(program.path)
-    paused = Sampler("{minor-faults,major-faults}", "cpu-clock/call-graph=fp/", call_graph="python")
+    # It must not follow the other Sampler's unwinding thread, which blocks the signal and so cannot wait for room.
+    target = perfev.Process(inherit=False)
+    paused = Sampler("{minor-faults,major-faults}", "cpu-clock/call-graph=fp/", target=target, call_graph="python")
     with Sampler("minor-faults", call_graph="python") as whole:
         with paused:
             space["one"]()

@@ -18,7 +18,7 @@ CHAINS = {
     "fork": ["hit", "inner", "outer", "main"],
     "jit": ["hit", "run_generated", "main"],
 }
-_OWN = {name for chain in CHAINS.values() for name in chain} | {"read_clock", "call_library"}
+_OWN = {name for chain in CHAINS.values() for name in chain} | {"read_clock", "call_library", "fault_in_stub"}
 
 
 def record(program, mode, call_graph, event="minor-faults:u", **options):

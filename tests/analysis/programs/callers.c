@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -70,6 +71,17 @@ FUNCTION void call_library(long count) {
     while (count--) CALL(pthread_testcancel());
 }
 
+#if defined(__x86_64__)
+/* A timer may never hit the one jump of a stub. So the code before this function's page is dropped, stubs and all,
+ * and the call faults there. The C library's madvise would bring it back on the way. */
+FUNCTION __attribute__((aligned(4096))) void fault_in_stub(void) {
+    extern char __executable_start[];
+    long result = SYS_madvise, size = (char *)fault_in_stub - __executable_start;
+    __asm__ volatile("syscall" : "+a"(result) : "D"(__executable_start), "S"(size), "d"(MADV_DONTNEED) : "rcx", "r11", "memory");
+    CALL(pthread_testcancel());
+}
+#endif
+
 /* Both call their first argument. The second puts its second argument in the frame pointer, and keeps no frame. */
 #if defined(__x86_64__)
 static const unsigned char with_frame[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
@@ -115,6 +127,9 @@ int main(int count, char **arguments) {
     if (!strcmp(mode, "moved") && !move_code()) outer();
     if (!strcmp(mode, "clock")) read_clock();
     if (!strcmp(mode, "library")) call_library(atol(arguments[2]));
+#if defined(__x86_64__)
+    if (!strcmp(mode, "stub")) fault_in_stub();
+#endif
     if (!strcmp(mode, "jit")) run_generated(with_frame, sizeof with_frame);
     if (!strcmp(mode, "frameless-jit")) run_generated(without_frame, sizeof without_frame);
     return 0;
