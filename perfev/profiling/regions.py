@@ -146,6 +146,11 @@ class Regions(_RegionsBase, Tabular):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __del__(self) -> None:
+        # Without the GIL, a threading.local and the counters in it would stay until the next garbage collection.
+        if hasattr(self, "_ledger"):
+            self._ledger.close()
+
     def __reduce__(self) -> str:
         raise TypeError("a Regions cannot be copied or pickled; what its read() gives can")
 
