@@ -154,7 +154,7 @@ GUESTS = {
             wrap_kernel=shim.around,
         ),
         _simulated("skylake", _SKYLAKE, f"{_INTEL} energy", cpus="4,sockets=2"),
-        _simulated("icelake", _ICE_LAKE, f"{_INTEL} topdown metrics branch_trace python_frames"),
+        _simulated("icelake", _ICE_LAKE, f"{_INTEL} topdown metrics branch_trace python_frames memory_objects"),
         _simulated("sapphire", _SAPPHIRE_RAPIDS, f"{_INTEL} topdown metrics read_by_perf"),
         _simulated("hybrid", _ALDER_LAKE, f"{_INTEL} topdown metrics hybrid vendor_names"),
         _simulated(
