@@ -11,6 +11,11 @@ def size_text(size: int) -> str:
     return f"{size} B"
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 sample" and "2,000 samples"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def decode(data: bytes) -> str:
     """Text from the kernel or a file, up to its NUL. Bytes that are not UTF-8 survive as surrogates, as in paths."""
     return data.partition(b"\0")[0].decode("utf-8", "surrogateescape")

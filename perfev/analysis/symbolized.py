@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from perfev._util.text import counted
 from perfev.records.columns import Columns
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Ragged, spans
@@ -102,7 +103,7 @@ class Symbolized(Samples):
     def _table(self) -> TextTable:
         shown = [name for name in _SHOWN_COLUMNS if name in self]
         table = self._remade({name: self[name] for name in shown}, {})
-        title = f"{len(self):,} samples, {self.unknown_share:.1%} unknown"
+        title = f"{counted(len(self), 'sample')}, {self.unknown_share:.1%} unknown"
         if "stack" in self:
             title += f"; stacks: {self.unknown_stack_share:.1%} with unknown frames"
             title += f", {self.truncated_share:.1%} truncated"

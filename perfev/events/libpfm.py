@@ -80,7 +80,7 @@ def speaks_for(host: Host) -> bool:
 def lookup(name: str) -> Attr | None:
     """The encoding of "event.umask" or "event:umask:cmask=1". None if libpfm4 is missing or lacks the event."""
     library = _library()
-    if library is None or "\0" in name:
+    if library is None or "\0" in name or " " in name:
         return None
     buffer = ctypes.create_string_buffer(bytes(Attr()), 2 * SIZES[-1])
     request = _EncodeRequest(attr=ctypes.addressof(buffer), size=ctypes.sizeof(_EncodeRequest))

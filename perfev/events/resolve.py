@@ -152,5 +152,8 @@ def _unknown(text: EventText, host: Host) -> EventError:
         hint = did_you_mean(name, [*families, *known])
         listed = ", ".join(families[:_MOST_PMUS_NAMED])
         return EventError(f"unknown PMU or event {name!r}.{hint} This machine's PMUs are: {listed}.{advice}")
+    words = name.replace(";", " ").split()
+    if len(words) > 1 and set(words) <= set(known):
+        return EventError(f"unknown event {name!r}. Separate events with commas, as in {','.join(words)!r}")
     hint = did_you_mean(name, known) or Message(" ", Remedy.LIST_EVENTS, " shows what there is.")
     return EventError(Message(f"unknown event {name!r}.", hint, advice))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from perfev._util.text import printable
+from perfev._util.text import counted, printable
 from perfev.analysis import Symbolized
 from perfev.analysis.members import Readings, member_names, samples_of_event
 from perfev.analysis.python_frames import (
@@ -169,7 +169,7 @@ class Hotspots:
             lines.append(line)
 
         numbers = ["children", "self", "samples"] if self._children else ["share", "samples"]
-        title = f"{event}: {sum(totals.samples for totals in rows.values()):,} samples"
+        title = f"{event}: {counted(sum(totals.samples for totals in rows.values()), 'sample')}"
         footer = f"... {len(ranked):,} rows in all" if len(lines) < len(ranked) else ""
         header, alignment = [*numbers, *self._by], ">" * len(numbers) + self._key_alignment
         if self._shows_source:

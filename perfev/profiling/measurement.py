@@ -8,7 +8,7 @@ from itertools import repeat as repeated
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from perfev._util.text import printable, shortened
+from perfev._util.text import counted, printable, shortened
 from perfev.abi.event import Event, EventLike
 from perfev.errors import NotCountedError, warn
 from perfev.host import Host
@@ -157,7 +157,7 @@ def measure(
 
     runs = [Runs(event, full, empty, number) for group in groups for event in group.events]
     title = f"one call of {shortened(getattr(function, '__qualname__', type(function).__name__))}"
-    return Measurement(runs, f"{title}, in {repeat:,} run{'' if repeat == 1 else 's'}")
+    return Measurement(runs, f"{title}, in {counted(repeat, 'run')}")
 
 
 def number_text(value: int | float) -> str:

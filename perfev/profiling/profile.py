@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from perfev._util.text import printable, shortened
+from perfev._util.text import counted, printable, shortened
 from perfev.abi.event import EventLike
 from perfev.analysis.exports.flame import framed
 from perfev.analysis.python_frames import DEFAULT_KEYS, from_the_cell_down
@@ -131,7 +131,7 @@ class Profile:
         recording = self.recording
         source = recording if needs_native_lines(recording, key_names(by)) else self.samples
         table = ranked(source, by, event, weight, inclusive=inclusive, source_of=self._source_texts())
-        facts = [f"{len(recording.samples):,} samples"]
+        facts = [counted(len(recording.samples), "sample")]
         if recording.lost:
             facts.append(f"{recording.lost:,} lost")
         if recording.throttled:

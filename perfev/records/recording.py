@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 import numpy as np
 
 from perfev._util.lazy import cached_property, copy_of_attributes
-from perfev._util.text import did_you_mean
+from perfev._util.text import counted, did_you_mean
 from perfev.abi.enums import RecordType, SampleType
 from perfev.errors import EventError, StateError
 from perfev.records.aux import AuxChunk, pair_aux
@@ -314,7 +314,7 @@ class Recording(Tabular):
             name = f"{event.name} (user only)" if event.user_only else event.name
             rows.append([name, f"{counts[number]:,}"])
 
-        facts = [f"{len(self.samples):,} samples", f"{len(self._index.other_places):,} other records"]
+        facts = [counted(len(self.samples), "sample"), counted(len(self._index.other_places), "other record")]
         notes = [
             (self.lost, "lost" if self.lost_exact else "or more lost"),
             (self.lost_sideband, "sideband records lost"),

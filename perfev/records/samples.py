@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 
 from perfev._native import OBJECTS, address_of, ffi, lib
-from perfev._util.text import printable
+from perfev._util.text import counted, printable
 from perfev.abi.registers import register_names
 from perfev.errors import EventError
 from perfev.records.columns import Columns
@@ -168,7 +168,7 @@ class Samples(Columns):
         return printable(super()._cell_text(name, row))
 
     def _table(self) -> TextTable:
-        return super()._table()._replace(title=f"{len(self):,} samples")
+        return super()._table()._replace(title=counted(len(self), "sample"))
 
 
 def _as_built_in(name: str, values: Column) -> Array:

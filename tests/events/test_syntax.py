@@ -130,6 +130,8 @@ def test_terms_for_sampling(host):
         ("sofware/config=1/", "Did you mean 'software'"),
         ("cycels", "Did you mean 'cycles'"),
         ("cycels:u", "Did you mean 'cycles'"),
+        ("page-faults task-clock", "Separate events with commas, as in 'page-faults,task-clock'"),
+        ("page-faults; task-clock", "Separate events with commas"),
         ("L1-icache-stores", "unknown event"),
         ("cycles:z", "unknown modifier 'z'"),
         ("cycles:pppp", "up to 3"),

@@ -18,6 +18,7 @@ from support import needs, system
 from support.pythons import Program, each_python, needs_python_frames
 
 pytestmark = needs_python_frames
+SHORT_WAIT = 0.025
 
 # Each thread notes its own times, since on a busy machine they are not what was asked for.
 WAITS = """
@@ -72,7 +73,8 @@ def check_waits(samples, program, spent):
         # A thread also waits for the GIL before its function starts, and after it has ended.
         assert life <= seconds_of(own) + 0.002 and seconds_of(own) < life * 1.03 + 0.05, name
         share = 0.75 if name == "napper" else 0.97
-        assert share * (life - running) < waits_by_line(own)[program.line(name)] <= life, name
+        # A short wait that is seen also stands for unseen ones, which may be from before the function started.
+        assert share * (life - running) < waits_by_line(own)[program.line(name)] <= life + SHORT_WAIT, name
 
 
 @each_python

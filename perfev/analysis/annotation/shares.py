@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev._util.text import shortened
+from perfev._util.text import counted, shortened
 from perfev.analysis.annotation.listing import Annotation
 from perfev.analysis.annotation.matching import matching_symbols
 from perfev.analysis.annotation.source_files import SourceFile, read_source
@@ -102,7 +102,7 @@ def annotate(
     result._headings = {}
     for each, total in own.items():
         share = total.weight / (whole[each].weight or 1)
-        result._headings[each] = f"{name}: {total.samples:,} samples, {share:.2%} of {each}"
+        result._headings[each] = f"{name}: {counted(total.samples, 'sample')}, {share:.2%} of {each}"
     return result
 
 

@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 
-from perfev._util.text import size_text
+from perfev._util.text import counted, size_text
 from perfev.errors import Error
 from perfev.frontends.cli.messages import say
 from perfev.frontends.cli.output import format_named_by, is_standard_output, output_path
@@ -97,7 +97,7 @@ def _summarize(options: argparse.Namespace, path: str) -> None:
             progress.text = f"checking the recording: {tally.samples:,} samples"
     if not options.quiet:
         place = "standard output" if is_standard_output(options.output) else options.output
-        say(f"perfev: wrote {tally.samples:,} samples ({size_text(os.path.getsize(path))}) to {place}")
+        say(f"perfev: wrote {counted(tally.samples, 'sample')} ({size_text(os.path.getsize(path))}) to {place}")
     for note in tally.notes():
         say(f"perfev: warning: {note}")
     if tally.lost:
