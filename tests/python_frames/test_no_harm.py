@@ -247,3 +247,17 @@ def test_a_command_outlives_its_sampler_being_killed(tmp_path):
     os.kill(os.getpid(), signal.SIGKILL)
     """
     assert profiling_itself(code, tmp_path).stdout == "\nalive\n"
+
+
+def test_two_samplers_survive_a_frame_that_cannot_be_read():
+    """In 3.11, each call from C into Python shows a stray pointer for a moment."""
+    code = """if True:
+    import time, perfev
+    def sampler():
+        return perfev.Sampler("cpu-clock", frequency=5000, call_graph="python")
+    with sampler(), sampler():
+        end = time.thread_time() + 2
+        while time.thread_time() < end:
+            sorted(range(3000), key=lambda number: -number)
+    """
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -111,6 +111,16 @@ static void read_into_reply(struct reply *reply, uint64_t thread, int pid) {
     if (!reader.has_failed) answer->flags = is_cut ? ANSWER_CUT : 0;
 }
 
+/* The jump out of a fault's handler leaves every signal blocked, and the reading for the next Sampler may fault too.
+ * sigsetjmp could save the mask, but that would cost each trap a system call. */
+static void unblock_faults(void) {
+    sigset_t faults;
+    sigemptyset(&faults);
+    sigaddset(&faults, SIGSEGV);
+    sigaddset(&faults, SIGBUS);
+    pthread_sigmask(SIG_UNBLOCK, &faults, NULL);
+}
+
 /* The signal can come while a frame is half made, and then a pointer may lead anywhere. */
 static void read_guarded(struct reply *reply, int pid) {
     sigjmp_buf escape;
@@ -119,6 +129,8 @@ static void read_guarded(struct reply *reply, int pid) {
         __atomic_signal_fence(__ATOMIC_SEQ_CST);
         read_into_reply(reply, agent.current_thread(), pid);
         __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    } else {
+        unblock_faults();
     }
     self.escape = NULL;
     if (reply->function) finish(&reply->function->message, MESSAGE_PADDING);
