@@ -96,8 +96,11 @@ int step_by_rule(struct stack_walk *walk, struct stack_frame *frame, const struc
     if (outcome != FOUND) return stop_for(outcome);
     /* A caller's frame is higher up, unless a signal handler has a stack of its own. */
     if (!rule->is_signal_frame && is_known(&frame->registers, (uint64_t)machine->sp)) {
-        uint64_t sp = frame->registers.values[machine->sp];
-        if (cfa < sp || (cfa == sp && frame->kind == RETURN_ADDRESS)) return PE_STOP_NO_RULE;
+        uint64_t sp = frame->registers.values[machine->sp], callers_sp = cfa;
+        /* In longjmp the CFA is the jmp_buf, which can be anywhere, and sp has a recipe of its own. */
+        const struct register_rule *sp_rule = rule_for(rule, (unsigned)machine->sp);
+        if (sp_rule && recover(walk, frame, rule, sp_rule, cfa, &callers_sp) != FOUND) callers_sp = cfa;
+        if (callers_sp < sp || (callers_sp == sp && frame->kind == RETURN_ADDRESS)) return PE_STOP_NO_RULE;
     }
 
     /* Every recipe is in terms of this frame's registers, so none is changed until all are worked out. */

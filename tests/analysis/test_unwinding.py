@@ -72,6 +72,13 @@ def test_stubs(flags, method):
 
 
 @both_ways
+def test_longjmp_whose_frame_address_is_a_static_buffer(method):
+    samples = perfev.symbolize(record(program(), "longjmp", method, "cpu-clock:u"))
+    in_library = samples[samples["dso"] == "libc.so.6"]
+    assert len(in_library) > 50 and not in_library["truncated"].any()
+
+
+@both_ways
 def test_the_vdso(method):
     samples = perfev.symbolize(record(program(), "clock", method, "cpu-clock:u"))
     assert set(callers.own_stacks(samples[samples["dso"] == "[vdso]"])) == {(("read_clock", "main"), "")}

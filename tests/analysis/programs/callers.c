@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <alloca.h>
 #include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,6 +72,14 @@ FUNCTION void call_library(long count) {
     while (count--) CALL(pthread_testcancel());
 }
 
+static jmp_buf target;
+FUNCTION void jump_back(void) { longjmp(target, 1); }
+FUNCTION void jump_often(void) {
+    static volatile int count;
+    setjmp(target);
+    if (++count < 10000000) CALL(jump_back());
+}
+
 #if defined(__x86_64__)
 /* A timer may never hit the one jump of a stub. So the code before this function's page is dropped, stubs and all,
  * and the call faults there. The C library's madvise would bring it back on the way. */
@@ -125,6 +134,7 @@ int main(int count, char **arguments) {
     if (!strcmp(mode, "thread") && !pthread_create(&thread, NULL, in_thread, NULL)) pthread_join(thread, NULL);
     if (!strcmp(mode, "fork") && (!fork() || wait(NULL) < 0)) outer();
     if (!strcmp(mode, "moved") && !move_code()) outer();
+    if (!strcmp(mode, "longjmp")) jump_often();
     if (!strcmp(mode, "clock")) read_clock();
     if (!strcmp(mode, "library")) call_library(atol(arguments[2]));
 #if defined(__x86_64__)
