@@ -4,6 +4,7 @@
 #include "python_stack.h"
 
 enum { WINDOW = 256, MAX_LINE_TABLE = 1 << 24 };
+#define HAS_NO_LINE INT64_MIN
 
 const unsigned char *view_memory(struct python_reader *reader, uint64_t address, size_t size, unsigned char *room) {
     if (!reader->pid) return (const unsigned char *)(uintptr_t)address;
@@ -98,12 +99,13 @@ static inline unsigned next_byte(struct table *table) {
 static int64_t line_step_in_pairs(struct table *table, int64_t instruction) {
     enum { NO_LINE = -128 };
     int64_t step = 0;
+    int8_t change = 0;
     for (int64_t end = 0; end <= 2 * instruction && has_more(table);) {
         end += next_byte(table);
-        int8_t change = (int8_t)next_byte(table);
+        change = (int8_t)next_byte(table);
         if (change != NO_LINE) step += change;
     }
-    return step;
+    return change == NO_LINE ? HAS_NO_LINE : step;
 }
 
 /* Six bits to a byte, lowest first. The lowest bit of the whole is the sign. */
@@ -120,25 +122,27 @@ static int64_t next_signed(struct table *table) {
 
 /* From 3.11 on, only the first byte of an entry has its top bit set. It has the form, and how many instructions. */
 static int64_t line_step_in_entries(struct table *table, int64_t instruction) {
-    enum { SAME_LINE = 10, TWO_LINES_ON = 12, WITHOUT_COLUMNS = 13, LONG = 14 };
+    enum { SAME_LINE = 10, TWO_LINES_ON = 12, WITHOUT_COLUMNS = 13, LONG = 14, NO_LINE = 15 };
     int64_t step = 0;
+    unsigned form = 0;
     for (int64_t end = 0; end <= instruction && has_more(table);) {
-        unsigned first = next_byte(table), form = first >> 3 & 15;
+        unsigned first = next_byte(table);
         if (!(first & 128)) continue;
+        form = first >> 3 & 15;
         end += (first & 7) + 1;
         if (form >= SAME_LINE && form <= TWO_LINES_ON) step += form - SAME_LINE;
         if (form == WITHOUT_COLUMNS || form == LONG) step += next_signed(table);
     }
-    return step;
+    return form == NO_LINE ? HAS_NO_LINE : step;
 }
 
-/* An instruction that has no line of its own gets that of the one before it. */
+/* It is 0 for an instruction that the compiler has given no line. The one before that may never have run. */
 uint32_t line_in_table(struct python_reader *reader, struct line_table lines, int32_t first_line, int64_t instruction) {
     unsigned char room[WINDOW];
     struct table table = {reader, lines.address, lines.size, NULL, NULL, room};
-    int64_t line = first_line;
-    line += reader->layout->minor == 10 ? line_step_in_pairs(&table, instruction) : line_step_in_entries(&table, instruction);
-    if (lines.is_cut && !has_more(&table)) return 0;
+    int64_t step = reader->layout->minor == 10 ? line_step_in_pairs(&table, instruction) : line_step_in_entries(&table, instruction);
+    if (step == HAS_NO_LINE || (lines.is_cut && !has_more(&table))) return 0;
+    int64_t line = first_line + step;
     return line < 1 || line > INT32_MAX ? 1 : (uint32_t)line;
 }
 

@@ -56,6 +56,16 @@ static uint64_t word_of(struct python_reader *reader, uint64_t frame, unsigned o
     return word;
 }
 
+/* Whether this frame's caller is outside the run of the loop that has that cframe. 3.10 runs the loop anew for each
+ * frame. In 3.11, throw() links the generators that delegate into the stack with no run, and their flags are stale. */
+static int starts_run(struct python_reader *reader, uint64_t frame, uint64_t cframe) {
+    const struct pe_python_layout *layout = reader->layout;
+    if (!layout->frame_is_entry) return layout->minor == 10;
+    if (!read_number(reader, frame + layout->frame_is_entry, 1)) return 0;
+    uint64_t outer = read_pointer(reader, cframe + layout->cframe_previous);
+    return outer && read_pointer(reader, outer + layout->cframe_frame) == read_pointer(reader, frame + layout->frame_previous);
+}
+
 size_t read_python_stack(struct python_reader *reader, uint64_t thread, uint64_t *words, size_t capacity, int *is_cut) {
     const struct pe_python_layout *layout = reader->layout;
     uint64_t frame = innermost_frame(reader, thread), cframe = innermost_cframe(reader, thread);
@@ -68,10 +78,7 @@ size_t read_python_stack(struct python_reader *reader, uint64_t thread, uint64_t
         } else if ((words[length] = word_of(reader, frame, owner, &last))) {
             length++;
         }
-        /* 3.10 runs the loop anew for each frame. */
-        int is_entry = layout->minor == 10;
-        if (layout->frame_is_entry) is_entry = (int)read_number(reader, frame + layout->frame_is_entry, 1);
-        if (is_entry && cframe) {
+        if (cframe && starts_run(reader, frame, cframe)) {
             words[length++] = cframe;
             cframe = read_pointer(reader, cframe + layout->cframe_previous);
         }

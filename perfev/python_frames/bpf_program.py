@@ -155,11 +155,17 @@ class StackReader:
             added.key, added.anchor, added.instruction = work.key, 0, self._instruction()
 
         if layout.minor <= 11:
-            # 3.10 runs the loop anew for each frame.
-            is_entry = [self._in_frame(layout.frame_is_entry, 1) != 0] if layout.frame_is_entry else []
-            with code.when(work.cframe != 0, *is_entry):
+            # As starts_run() in python_stack.c.
+            outer, starts_run = code.local(), []
+            self._read(outer, work.cframe + layout.cframe_previous)
+            if layout.frame_is_entry:
+                caller = code.local()
+                self._read(caller, outer + layout.cframe_frame)
+                is_entry = self._in_frame(layout.frame_is_entry, 1) != 0
+                starts_run = [is_entry, caller == self._in_frame(layout.frame_previous)]
+            with code.when(work.cframe != 0, *starts_run):
                 added.anchor = work.cframe
-                self._read(work.cframe, work.cframe + layout.cframe_previous)
+                work.cframe = outer
 
         work.frame = self._in_frame(layout.frame_previous)
         reading.n_frames += 1

@@ -1,5 +1,6 @@
 """The names of Python frames as parts of a recording. ``docs/files.md`` specifies them."""
 
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -12,6 +13,7 @@ FIRST_WORD, END_OF_WORDS = 7 << 60, 8 << 60
 
 _FUNCTION = struct.Struct("<4xIQiHHBB6x")
 _CODECS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
+_OTHER_SURROGATES = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 
 class Function(NamedTuple):
@@ -31,10 +33,20 @@ def functions_in(part: bytes, start: int = 0) -> Iterator[Function]:
         is_whole = file_at + file_size <= start + size <= len(part)
         if not is_whole or name_width not in _CODECS or file_width not in _CODECS:
             return
-        name = part[name_at:file_at].decode(_CODECS[name_width], "replace")
-        file = part[file_at : file_at + file_size].decode(_CODECS[file_width], "replace")
+        try:
+            name, file = (
+                _text(part[name_at:file_at], name_width),
+                _text(part[file_at : file_at + file_size], file_width),
+            )
+        except UnicodeDecodeError:
+            return
         yield Function(word, name, file, first_line)
         start += size
+
+
+def _text(characters: bytes, width: int) -> str:
+    """A path keeps the surrogates that stand for its bytes that are not UTF-8. No file could hold the others."""
+    return _OTHER_SURROGATES.sub("\ufffd", characters.decode(_CODECS[width], "surrogatepass"))
 
 
 def interpreters_to_part(paths: Iterable[str]) -> bytes:

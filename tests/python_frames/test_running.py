@@ -12,12 +12,15 @@ from perfev import PerfevWarning, Process, Sampler, Thread
 
 from support import needs, system
 from support.pythons import (
+    ORDER_IN_THROW,
     PYTHONS,
+    THROWING,
     TOOLS,
     Program,
     about,
     each_python,
     needs_python_frames,
+    order_in_throw,
     stacks_of,
     touches,
     touches_by_line,
@@ -182,6 +185,12 @@ def test_native_frames_stand_between_the_python_frames(tmp_path):
     assert count == about(200) and names[-1] == "<module>"
     assert names.index("touch") + 1 == names.index("compare") < names.index("bsearch") < names.index("search")
     assert not any(name.startswith("_PyEval") for name in names)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="3.10 does not show which generators are only passed through")
+def test_a_throw_through_generators_keeps_native_frames_in_their_places(tmp_path):
+    samples = Running(tmp_path, "search()", THROWING).sample("minor-faults:u", stack_size=None)
+    assert order_in_throw(samples) == ORDER_IN_THROW
 
 
 def test_what_is_too_deep_is_cut_and_a_line_beyond_the_limit_is_unknown(tmp_path):

@@ -17,11 +17,14 @@ from perfev import Sampler
 
 from support import needs, system
 from support.pythons import (
+    ORDER_IN_THROW,
+    THROWING,
     Program,
     about,
     each_python,
     in_function,
     needs_python_frames,
+    order_in_throw,
     stacks_of,
     touches,
     touches_by_line,
@@ -191,6 +194,38 @@ def test_native_frames_stand_between_the_python_frames_that_they_lie_between(tmp
     (whole, _), *_ = stacks_of(shown).most_common()
     assert [frame for frame in whole if frame in stack] == list(stack)
     assert whole[[frame.symbol for frame in whole].index("touch") - 1].symbol.startswith("_PyEval_EvalFrameDefault")
+
+
+@each_python
+def test_a_throw_through_generators_keeps_native_frames_in_their_places(python, tmp_path):
+    program = Program(tmp_path, THROWING + "search()\nprint(sys.version_info[1])")
+    samples = program.sample("minor-faults:u", python)
+    if int(program.output) == 10:
+        pytest.skip("3.10 does not show which generators are only passed through")
+    assert order_in_throw(samples) == ORDER_IN_THROW
+
+
+@each_python
+def test_a_line_that_never_runs_has_no_samples(python, tmp_path):
+    """Before 3.13, the jump back has no line, and stands right after the code of that one."""
+    code = """
+    def loop():
+        for number in range(4_000_000):
+            try:
+                if number < 0:
+                    print(number)  # never
+            except ValueError:
+                pass
+    loop()
+    """
+    program = Program(tmp_path, code)
+    stacks = stacks_of(in_function(program.sample("cpu-clock", python, frequency=10_000), "loop"), "python")
+    assert stacks.total() > 100 and program.line("never") not in {stack[0].line for stack in stacks}
+
+
+def test_a_file_name_that_is_not_utf_8_is_kept(tmp_path):
+    program = Program(tmp_path, r"exec(compile('touch(50)', 'caf\udce9.py', 'exec'))")
+    assert [callers[0].file for callers in touches(program.sample("minor-faults"), program)] == ["caf\udce9.py"]
 
 
 def test_numpy_stands_under_the_line_that_called_it_while_the_gil_is_released():

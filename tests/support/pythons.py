@@ -106,3 +106,31 @@ def touches_by_line(samples, program):
 def about(count):
     """Python's allocator may touch a fresh page on any line."""
     return pytest.approx(count + 1, abs=1.5)
+
+
+# search() has the C library call back a function that throws into a chain of generators.
+THROWING = """
+import ctypes
+def innermost():
+    try:
+        yield
+    except ValueError:
+        touch(200)
+        yield
+def middle(): yield from innermost()
+def outermost(): yield from middle()
+@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+def compare(*_):
+    generator = outermost()
+    next(generator)
+    generator.throw(ValueError)
+    return 0
+def search(bsearch=ctypes.CDLL(None).bsearch):
+    bsearch(None, None, ctypes.c_size_t(1), ctypes.c_size_t(1), compare)
+"""
+ORDER_IN_THROW = ["touch", "innermost", "middle", "outermost", "compare", "bsearch", "search"]
+
+
+def order_in_throw(samples):
+    (stack, _), *_ = stacks_of(in_function(samples, "touch")).most_common()
+    return [frame.symbol for frame in stack if frame.symbol in ORDER_IN_THROW]
