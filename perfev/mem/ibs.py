@@ -26,6 +26,7 @@ _EARLIER = 32  # added to the number of an earlier CPU's source, which has anoth
 _EARLIER_SOURCES = {2: "local cache", 3: "DRAM", 4: "remote cache", 7: "I/O"}
 _SOURCES = _SOURCES_OF_ZEN_4 | {_EARLIER + number: name for number, name in _EARLIER_SOURCES.items()}
 _CACHE_SOURCES = 1, 2, 5, _EARLIER + 2  # those for which the state of the line is given
+_IO_SOURCES = 7, _EARLIER + 7
 _PAGE_SIZES = np.array([4 << 10, 2 << 20, 1 << 30, 0], np.uint64)
 _FETCH_PAGE_SIZES_OF_ZEN_3 = np.array([4 << 10, 16 << 10, 2 << 20, 1 << 30], np.uint64)
 
@@ -43,6 +44,11 @@ class _Model(NamedTuple):
     def has_zen_3_errata(self) -> bool:
         """AMD's errata 1238, 1293 and 1347 make some bits of these CPUs wrong."""
         return self.family == 0x19 and self.model < 0x10
+
+    @property
+    def tells_state_of_line(self) -> bool:
+        """Zen 3 does not say whether the cache that had a line had changed it."""
+        return not (self.family == 0x19 and (self.model < 0x10 or 0x20 <= self.model < 0x60))
 
     @property
     def needs_translated_fetch(self) -> bool:
@@ -85,9 +91,14 @@ def ibs_op(recording: Recording | Samples) -> Columns:
     has_addr, is_translated = bit(access, 17), bit(access, 18)
     table.add("addr", addr, has_addr)
     table.add("phys_addr", phys_addr, is_translated & (phys_addr != 0) & (has_addr | ~is_zen_4))
-    is_spoiled = (bit(access, 16) | bit(access, 21)) & _Model.of(samples.metadata).has_zen_3_errata
-    _add_access(table, access, is_spoiled)
-    _add_source(table, origin, is_zen_4, ~is_spoiled)
+    model = _Model.of(samples.metadata)
+    is_spoiled = (bit(access, 16) | bit(access, 21)) & model.has_zen_3_errata
+    sources = np.where(is_zen_4, bits(origin, 0, 3) | bits(origin, 6, 2) << 3, bits(origin, 0, 3) + _EARLIER)
+    # What the registers say of the caches means nothing for an uncached access, unless that went to a device.
+    knows_caches = ~bit(access, 14) | (np.isin(sources, _IO_SOURCES) & ~is_spoiled)
+    is_load = bit(access, 0)
+    _add_access(table, access, is_spoiled, knows_caches)
+    _add_source(table, origin, sources, is_load & knows_caches & ~is_spoiled, model)
     table.add("remote_socket", bit(origin, 9), ~is_spoiled & ("rmtsocket" in pmu_caps))
     table.add("streaming_store", bit(origin, 8), ~is_spoiled & ("strmst" in pmu_caps))
     _add_translation(table, access, is_zen_4, has_size_field="dtlb_pgsize" in pmu_caps)
@@ -130,24 +141,23 @@ def ibs_fetch(recording: Recording | Samples) -> Columns:
     return table.finish()
 
 
-def _add_access(table: RawTable, access: Array, is_spoiled: Array) -> None:
+def _add_access(table: RawTable, access: Array, is_spoiled: Array, knows_caches: Array) -> None:
     width = bits(access, 22, 4).astype(np.uint16)
     table.add("width", np.uint16(1) << width >> 1, width > 0)
-    flags = {"locked": 15, "misaligned": 8, "prefetch": 21, "uncached": 14, "write_combining": 13, "l1_miss": 7}
+    flags = {"locked": 15, "misaligned": 8, "prefetch": 21, "uncached": 14, "write_combining": 13}
     for name, number in flags.items():
         table.add(name, bit(access, number))
-    table.add("l2_miss", bit(access, 20), ~is_spoiled)
+    table.add("l1_miss", bit(access, 7), knows_caches)
+    table.add("l2_miss", bit(access, 20), knows_caches & ~is_spoiled)
     table.add("joined_miss", bit(access, 16))
     table.add("open_misses", bits(access, 26, 6), ~is_spoiled)
-    table.add("miss_latency", bits(access, 32, 16))
+    table.add("miss_latency", bits(access, 32, 16), knows_caches)
 
 
-def _add_source(table: RawTable, origin: Array, is_zen_4: Array, is_sound: Array) -> None:
-    low = bits(origin, 0, 3)
-    sources = np.where(is_zen_4, low | bits(origin, 6, 2) << 3, low + _EARLIER)
+def _add_source(table: RawTable, origin: Array, sources: Array, is_sound: Array, model: _Model) -> None:
     table.add_labels("source", sources, _SOURCES, is_sound)
-    table.add("modified", ~bit(origin, 5), is_sound & np.isin(sources, _CACHE_SOURCES))
-    table.add("remote_node", bit(origin, 4), is_sound)
+    table.add("modified", ~bit(origin, 5), is_sound & np.isin(sources, _CACHE_SOURCES) & model.tells_state_of_line)
+    table.add("remote_node", bit(origin, 4), is_sound & np.isin(sources, list(_SOURCES)))
 
 
 def _add_translation(table: RawTable, access: Array, is_zen_4: Array, *, has_size_field: bool) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from perfev._util.text import size_text
+from perfev.abi.enums import AuxFlag
 
 if TYPE_CHECKING:
     from perfev.records.kinds import Aux, AuxTrace
@@ -38,7 +39,9 @@ def pair_aux(records: "Iterable[Aux]", traces: "Iterable[AuxTrace]") -> Iterator
     for record in records:
         tid = record.sample_id.tid if record.sample_id else None
         pieces = by_cpu[record.cpu] or by_thread[tid]
-        yield AuxChunk(record, _cut(pieces, record.aux_offset, record.aux_size))
+        # In an area that is overwritten, the offset is no position in the stream, so any bytes would be another's.
+        is_placed = AuxFlag.OVERWRITE not in record.flags
+        yield AuxChunk(record, _cut(pieces, record.aux_offset, record.aux_size) if is_placed else b"")
 
 
 def _cut(pieces: "list[AuxTrace]", start: int, size: int) -> bytes:

@@ -78,6 +78,18 @@ def printed(text, numbers, addresses):
     return row | {name: found(rf"{label}:\t(\w+)", text, lambda at: int(at, 16)) for name, label in addresses.items()}
 
 
+def without_what_the_driver_distrusts(row, cpu):
+    """perf prints these bits whatever they are worth. The rules are those of the kernel's driver."""
+    void = []
+    if row["uncached"] and row["source"] != "I/O":
+        void += "l1_miss", "l2_miss", "miss_latency", "source", "modified", "remote_node"
+    if "load" not in row["op"] or row["source"] is None:
+        void += "source", "modified", "remote_node"
+    if cpu is ibs.ZEN_3:
+        void.append("modified")
+    return row | dict.fromkeys(void)
+
+
 def printed_op(text):
     row = printed(text, OP_NUMBERS, OP_ADDRESSES)
     row["op"] = ["other", "load", "store", "load and store"][found(r"LdOp (.)", text) + 2 * found(r"StOp (.)", text)]
@@ -108,7 +120,16 @@ def test_every_column_equals_the_dump_of_perf(name, tmp_path):
     ]:
         texts = re.findall(rf"(?s)ibs_{pmu}_ctl:.*?PERF_RECORD_SAMPLE", dump)
         assert len(texts) == COUNT
-        assert list(table[rows]) == list(map(parse, texts))
+        expected = list(map(parse, texts))
+        if pmu == "op":
+            expected = [without_what_the_driver_distrusts(row, getattr(ibs, name)) for row in expected]
+        assert list(table[rows]) == expected
+
+
+@pytest.mark.parametrize(("model", "tells"), [(0x01, False), (0x21, False), (0x50, False), (0x11, True), (0x61, True)])
+def test_zen_3_does_not_say_whether_a_line_was_modified(model, tells):
+    table = mem.ibs_op(perfev.load(io.BytesIO(ibs.random_file(ibs.Cpu(0x19, model, 0x3FF), COUNT))))
+    assert {row["modified"] for row in table if row["source"] == "local cache"} == ({False, True} if tells else {None})
 
 
 def test_the_rows_of_another_event_are_null():

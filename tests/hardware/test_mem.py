@@ -106,6 +106,12 @@ def test_amd(made_up):
         mem.stores(user_only=True, host=older)
 
 
+def test_loads_and_stores_together_open_ibs_once(made_up):
+    host = made_up().pmu("cpu", 4).pmu("ibs_op", 11, format=IBS).host
+    plan = make_plan([mem.loads(host=host), mem.stores(host=host)], SamplingOptions(), perfev.Thread(), host)
+    assert [event.name for event in plan.events] == ["ibs_op"]
+
+
 def test_machines_that_cannot(made_up, made_up_intel):
     machines = {
         "no hardware PMU.*minor-faults": made_up().pmu("software", 1),

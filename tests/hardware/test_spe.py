@@ -314,6 +314,16 @@ def test_a_record_that_the_hardware_cut_short_does_not_swallow_the_next():
     assert re.search("was full.*busy with another.*damaged", " ".join(str(each.message) for each in caught))
 
 
+def test_the_records_of_an_overwritten_area_are_not_given_the_next_bytes():
+    trace, size = Trace(), len(bytes(Operation(1)))
+    for cpu in range(3):  # the driver gives the end of the new bytes as their offset
+        trace.announce(-1, (cpu + 1) * size, size, (5, 6), time_of(cpu + 1), cpu, AuxFlag.OVERWRITE)
+    trace.piece(-1, [Operation(1), Operation(2), Operation(3)], tid=6)
+    recording = loaded(trace)
+    assert recording.samples["cpu"].tolist() == [-1] * 3 and recording.samples["tid"].tolist() == [6] * 3
+    assert [chunk.data for chunk in recording.aux_chunks()] == [b""] * 3
+
+
 def test_overlapping_snapshots_are_reported():
     trace = of_one_thread(Operation(1))
     trace.records.append(trace.records[-1])
@@ -366,6 +376,11 @@ def test_loads_and_stores_are_sampled_with_spe(arm):
     assert (stores.attr.config, stores.attr.sample_period) == (STORES | TIMES, 1024)
     with pytest.raises(perfev.EventError, match="up to 4095"):
         mem.loads(4096, host=host)
+
+
+def test_the_period_is_the_one_that_the_driver_uses(arm):
+    periods = [planned(arm.host, "arm_spe//", period=asked).members[0].attr.sample_period for asked in (1, 1009, 1300)]
+    assert periods == [1024, 1024, 1280]
 
 
 def test_each_type_of_core_has_its_own_pmu(arm):

@@ -1,8 +1,10 @@
 """What single drivers need in a sampled event, beyond what its name says."""
 
+from collections.abc import Iterable
+
 from perfev.abi.attr import Attr
 from perfev.abi.enums import SampleType
-from perfev.abi.event import Encoding
+from perfev.abi.event import Encoding, Event, EventLike
 from perfev.events import traits
 from perfev.events.terms import with_term_set
 from perfev.host import Pmu
@@ -47,8 +49,9 @@ def _for_spe(attr: Attr, pmu: Pmu) -> Attr:
         attr = with_term_set(attr, pmu, "pa_enable")
     if attr.freq or not attr.sample_period:
         return attr
-    # The driver rounds the period, and the samples take theirs from the attr.
-    period = min(max(attr.sample_period, _SPE_PERIOD_STEP), _SPE_LONGEST_PERIOD)
+    # The driver raises and rounds the period, and the samples take theirs from the attr.
+    least = max(int(pmu.caps.get("min_interval", "0"), 0), _SPE_PERIOD_STEP)
+    period = min(max(attr.sample_period, least), _SPE_LONGEST_PERIOD)
     return attr.replace(sample_period=period - period % _SPE_PERIOD_STEP)
 
 
@@ -77,3 +80,12 @@ def highest_precision(encoding: Encoding, pmu: Pmu | None) -> int:
 def lacks_level_3(encoding: Encoding, pmu: Pmu) -> bool:
     """From Sapphire Rapids on, level 3 needs the first counter, which cannot sample the latency of loads."""
     return traits.is_mem_loads(encoding) and "mem-loads-aux" in pmu.alias_names
+
+
+def with_ibs_once(events: Iterable[EventLike]) -> list[EventLike]:
+    """On AMD, ``mem.loads()`` and ``mem.stores()`` are one event, and a program that asks for both gets that."""
+    kept: list[EventLike] = []
+    for event in events:
+        if not (isinstance(event, Event) and event.name == "ibs_op" and event in kept):
+            kept.append(event)
+    return kept

@@ -32,7 +32,9 @@ def make_plan(events: Iterable[EventLike], options: SamplingOptions | None, targ
     """
     check_targets(target)
     if options is not None:
-        from perfev.live.plan import python_frames, sampling, sideband, wall  # counting starts faster without them
+        from perfev.live.plan import drivers, python_frames, sampling, sideband, wall  # counting needs none of them
+
+        events = drivers.with_ibs_once(events)
     asked = [Group(tuple(map(_on_online_pmus, group.events))) for group in resolve_all(events, host)]
     asked, warnings = spe.with_one_event(asked, host)
     if options and options.wall:

@@ -45,6 +45,9 @@ class Piece(NamedTuple):
 def stretches_of(decoder: Decoder, places: Array) -> Array:
     """Give a ``STRETCH`` for each of those Aux records."""
     start, size, flags = (decoder.peek(offsets_of(places) + HEADER_SIZE + 8 * word, "u8") for word in range(3))
+    # In an area that is overwritten, the offset is no position in the stream. Such a stretch is left empty.
+    is_placed = flags & np.uint64(AuxFlag.OVERWRITE) == 0
+    start, size = start * is_placed, size * is_placed
     stretches = np.empty(len(places), STRETCH)
     stretches["start"], stretches["end"], stretches["flags"] = start, start + size, flags
     stretches["event"] = events_of(places)

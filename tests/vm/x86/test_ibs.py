@@ -54,7 +54,7 @@ def test_the_raw_registers_give_typed_columns(tmp_path):
         assert table["addr"].tolist() == [step.addr for step in steps]
         assert table["phys_addr"].tolist() == [page.physical_address + 64 * n for n in range(5)]
         assert table["source"].tolist() == ["unknown", "unknown", "local cache", "DRAM", "DRAM"]
-        assert table["remote_node"].tolist() == [False, False, False, False, True]
+        assert [row["remote_node"] for row in table] == [None, None, False, False, True]
         assert table["miss_latency"].tolist() == [0, 14, 60, 300, 500]
 
     perfev.save(recording, tmp_path / "perf.data")
