@@ -138,7 +138,7 @@ def test_forking_while_other_threads_open_and_close(rounds):
 
 def test_ctrl_c_at_random_moments(rounds, tmp_path):
     code = f"""
-import os, random, signal, sys, time
+import faulthandler, os, random, signal, sys, time
 sys.path.insert(0, {str(ROOT / "tests")!r})
 import perfev
 from support import system
@@ -166,6 +166,7 @@ for work in [counters, command, sampler, output] * 2:
     durations[work] = time.monotonic() - start
 before = system.holdings()
 for _ in range({len(rounds(120))}):
+    faulthandler.dump_traceback_later(60, exit=True)  # a round that hangs shows where
     work = rng.choice(list(durations))
     try:
         signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, durations[work]))
@@ -179,7 +180,7 @@ assert system.holdings() == before, (system.holdings(), before)
 assert interrupted > 10
 assert os.listdir() == ["perf.data"], os.listdir()
 """
-    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=280)
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 
 
