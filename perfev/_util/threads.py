@@ -1,7 +1,8 @@
-"""Starting a thread so that Ctrl-C cannot break it, and one that is real even under gevent."""
+"""Starting and ending a thread so that Ctrl-C cannot break it, and one that is real even under gevent."""
 
 import _queue
 import _thread
+import contextlib
 import queue
 import sys
 import threading
@@ -25,6 +26,27 @@ def start_thread(thread: threading.Thread) -> None:
     _thread.start_new_thread(start, ())
     if failure := outcome.get():
         raise failure
+
+
+class Flag:
+    """As ``threading.Event``, for one thread that waits. An exception inside that one's ``set`` leaves it locked."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+    def set(self) -> None:
+        self._is_set = True
+        self._wakeups.put(None)
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def wait(self, seconds: float) -> bool:
+        if not self._is_set:
+            with contextlib.suppress(queue.Empty):
+                self._wakeups.get(timeout=seconds)
+        return self._is_set
 
 
 class RealThread:

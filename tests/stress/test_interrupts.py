@@ -98,3 +98,13 @@ def test_no_descriptor_stays_behind_the_opening_of_a_program():
     with system.no_leaks():
         for _ in interrupt_everywhere(lambda: open_regular(sys.executable).close(), {"open_regular"}):
             pass
+
+
+@needs("perf_event")
+def test_telling_a_thread_to_end_never_hangs():
+    def work():
+        with perfev.Sampler("minor-faults", target=perfev.Command(["true"])):
+            pass
+
+    for _ in interrupt_everywhere(work, {"set", "join"}):
+        assert helper_threads() == []

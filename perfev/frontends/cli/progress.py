@@ -7,7 +7,7 @@ import threading
 import time
 
 from perfev._util.text import printable
-from perfev._util.threads import start_thread
+from perfev._util.threads import Flag, start_thread
 from perfev.frontends.cli.messages import ERASE_LINE, StatusLine
 
 _QUIET_SECONDS = 0.5
@@ -19,7 +19,7 @@ class Progress:
 
     def __init__(self) -> None:
         self.text = ""
-        self._is_done = threading.Event()
+        self._is_done = Flag()
         self._thread = threading.Thread(target=self._show, daemon=True)
 
     def __enter__(self) -> "Progress":

@@ -11,7 +11,7 @@ import threading
 import time
 from typing import IO, TYPE_CHECKING
 
-from perfev._util.threads import start_thread
+from perfev._util.threads import Flag, start_thread
 from perfev.abi.enums import RecordType
 from perfev.binary.files import open_regular
 from perfev.binary.finders import DELETED
@@ -87,7 +87,7 @@ class Keeper:
     def __init__(self, attachment: Attachment) -> None:
         self._attachment = attachment
         self._lock = threading.RLock()
-        self._ending = threading.Event()
+        self._ending = Flag()
         self._thread: threading.Thread | None = None
         self._has_started = False
         self._ticks_at_start: dict[int, int] = {}
