@@ -44,7 +44,8 @@ def wall_time(lab: Lab) -> Iterator[Row]:
     found = {row["tid"]: row["period"] / 1e9 for row in profile.top(by="tid")}
     errors = [(abs(found.get(tid, 0) - lifetime.least), lifetime.least) for tid, lifetime in lifetimes.items()]
     error, lifetime = max(errors, key=lambda each: each[0] / each[1])
-    yield Row("`profile(wall=True)`: the error of the worst thread", "its lifetime", error, lifetime, 0.03)
+    work = "`profile(wall=True)`: the error of the worst thread"
+    yield Row(work, "its lifetime", error * 1000, lifetime * 1000, 0.03, "ms")
 
 
 _TIMED = """

@@ -80,4 +80,4 @@ def slow_down(lab: Lab) -> Iterator[Row]:
                 return seconds()
 
         ours, alone = lab.medians(sampled, seconds, rounds=15)
-    yield Row("its CPU time, sampled at 1 kHz", "no profiler", ours, alone, 1.05)
+    yield Row("that process's CPU time, sampled at 1 kHz", "no profiler", ours, alone, 1.05)
