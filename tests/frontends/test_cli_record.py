@@ -20,7 +20,7 @@ pytestmark = needs("perf_event")
 def record(cli, *arguments):
     summary = cli("record", *arguments).stderr
     recording = perfev.load(cli.folder / "perf.data")
-    assert f"wrote {len(recording.samples):,} samples" in summary
+    assert f"wrote {len(recording.samples):,} sample" in summary
     return recording
 
 

@@ -1,6 +1,7 @@
 """wall=True: each thread's time adds up to its life, and a wait stands under the line that waited."""
 
 import collections
+import gc
 import json
 import os
 import runpy
@@ -44,6 +45,7 @@ def main():
     pipe, lock = os.pipe(), threading.Lock()
     lock.acquire()
     threads = [timed(work) for work in (sleeper, reader, locker, napper)]
+    time.sleep(0.3)  # meanwhile the Sampler reads the program's files, and no stacks
     for thread in threads: thread.start()
     time.sleep(0.6)
     os.write(pipe[1], b"x")
@@ -53,6 +55,14 @@ def main():
 if __name__ == "__main__":
     print(json.dumps(main()))
 """
+
+
+@pytest.fixture(autouse=True)
+def without_collections():
+    """A wait that no reading meets has no stack, and a collection of pytest's objects can stop the reader for long."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 def seconds_of(samples):
@@ -114,6 +124,7 @@ def test_a_wait_for_the_gil_stands_under_the_line_that_was_running(tmp_path):
     def second():
         for _ in range(20_000_000): pass  # second
     threads = [threading.Thread(target=work) for work in (first, second)]
+    time.sleep(0.6)  # meanwhile the Sampler reads the program's files, and no stacks
     for thread in threads: thread.start()
     for thread in threads: thread.join()
     print(*(thread.native_id for thread in threads))
