@@ -29,7 +29,7 @@ def start_thread(thread: threading.Thread) -> None:
 
 
 class Flag:
-    """As ``threading.Event``, for one thread that waits. An exception inside that one's ``set`` leaves it locked."""
+    """An event that one thread may wait for. Ctrl-C inside ``threading.Event.set`` would leave that locked."""
 
     def __init__(self) -> None:
         self._is_set = False

@@ -20,7 +20,8 @@ pytestmark = needs("perf_event")
 def record(cli, *arguments):
     summary = cli("record", *arguments).stderr
     recording = perfev.load(cli.folder / "perf.data")
-    assert f"wrote {len(recording.samples):,} sample" in summary
+    count = len(recording.samples)
+    assert ("wrote 1 sample (" if count == 1 else f"wrote {count:,} samples (") in summary
     return recording
 
 

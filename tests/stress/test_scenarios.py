@@ -180,7 +180,7 @@ assert system.holdings() == before, (system.holdings(), before)
 assert interrupted > 10
 assert os.listdir() == ["perf.data"], os.listdir()
 """
-    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=280)
     assert (done.returncode, done.stderr) == (0, "")
 
 
