@@ -6,6 +6,7 @@ import re
 import resource
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -196,3 +197,13 @@ def test_without_inheriting_a_running_process_has_no_later_children(cli, command
         return result(cli, command)
 
     assert faults_of_a_shell() > 5000 and faults_of_a_shell("--no-inherit") < 1000
+
+
+@BOTH
+def test_the_end_of_a_command_is_seen_at_once_and_not_at_the_next_look(cli, command):
+    """Otherwise the elapsed time is rounded up. Here the next look would come after the test has given up."""
+    code = (
+        "import sys\nfrom perfev.frontends.cli import main, workload\nworkload._POLL_SECONDS = 1000\n"
+        f"sys.exit(main([{command!r}, '-e', 'minor-faults', '-o', 'result', 'sleep', '0.1']))"
+    )
+    assert cli.spawn([sys.executable, "-c", code], stderr=subprocess.DEVNULL).wait(timeout=30) == 0
