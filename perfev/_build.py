@@ -50,7 +50,7 @@ builder.set_source(
     depends=_in_project("*.h"),
     include_dirs=["perfev/_native"],
     define_macros=MACROS,
-    extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra", "-pthread"],
+    extra_compile_args=["-std=gnu11", "-O2", "-fno-plt", "-fvisibility=hidden", "-Wall", "-Wextra", "-pthread"],
     extra_link_args=["-pthread"],
     py_limited_api=IS_ABI3,
 )

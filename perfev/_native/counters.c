@@ -248,26 +248,32 @@ static void write_rows(const struct pe_counters *counters, void *out) {
         if (counters->cells[term->cell].failed) rows[term->row][RAW] = rows[term->row][RUNNING] = 0;
 }
 
-static int read_as(struct pe_counters *counters, int (*update)(struct pe_counters *),
-                   void (*write_out)(const struct pe_counters *, void *), void *out, uint64_t *resets) {
+enum reading { CELLS, FIRST_CELLS, ROWS };
+
+static int read_as(struct pe_counters *counters, enum reading reading, void *out, uint64_t *resets) {
     int forked = is_forked(counters);
     if (forked && !counters->finished) return -EBADF;
     if (!forked) pthread_mutex_lock(&counters->lock);
-    int result = update(counters);
-    if (!result) write_out(counters, out);
+    int result = reading == FIRST_CELLS ? refresh_all_in_order(counters) : refresh_all(counters);
+    if (!result && reading == ROWS) write_rows(counters, out);
+    if (!result && reading != ROWS) write_cells(counters, out);
     if (resets) *resets = counters->resets;
     if (!forked) pthread_mutex_unlock(&counters->lock);
     return result;
 }
 
-int pe_counters_read_cells(struct pe_counters *counters, char *cells, uint64_t *resets) {
-    return read_as(counters, refresh_all, write_cells, cells, resets);
+/* After a system call, the CPU mispredicts the return from each function that was under way. With all of its helpers
+ * inlined, a read has only one of those. */
+#define FLAT __attribute__((flatten))
+
+FLAT int pe_counters_read_cells(struct pe_counters *counters, char *cells, uint64_t *resets) {
+    return read_as(counters, CELLS, cells, resets);
 }
 
-int pe_counters_read_first_cells(struct pe_counters *counters, char *cells) {
-    return read_as(counters, refresh_all_in_order, write_cells, cells, NULL);
+FLAT int pe_counters_read_first_cells(struct pe_counters *counters, char *cells) {
+    return read_as(counters, FIRST_CELLS, cells, NULL);
 }
 
-int pe_counters_read_rows(struct pe_counters *counters, uint64_t *rows) {
-    return read_as(counters, refresh_all, write_rows, rows, NULL);
+FLAT int pe_counters_read_rows(struct pe_counters *counters, uint64_t *rows) {
+    return read_as(counters, ROWS, rows, NULL);
 }

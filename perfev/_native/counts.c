@@ -73,7 +73,8 @@ static PyObject *count_with_totals(PyObject *template, const uint64_t totals[3])
     UNLOCK_MEMBERS();
     count->fields[RAW] = PyLong_FromUnsignedLongLong(totals[0]);
     count->fields[ENABLED] = PyLong_FromUnsignedLongLong(totals[1]);
-    count->fields[RUNNING] = PyLong_FromUnsignedLongLong(totals[2]);
+    int is_same_time = totals[2] == totals[1];
+    count->fields[RUNNING] = is_same_time ? Py_XNewRef(count->fields[ENABLED]) : PyLong_FromUnsignedLongLong(totals[2]);
     count->fields[VALUE] = Py_XNewRef(count->fields[RAW]);
     if (!count->fields[RAW] || !count->fields[ENABLED] || !count->fields[RUNNING]) Py_CLEAR(count);
     return (PyObject *)count;
