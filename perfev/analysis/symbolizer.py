@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from perfev.abi.enums import CpuMode, SampleType
+from perfev.abi.enums import SampleType
+from perfev.abi.record_enums import CpuMode
 from perfev.analysis.grouping import distinct
 from perfev.analysis.members import Readings, member_names
 from perfev.analysis.spaces.locate import locate

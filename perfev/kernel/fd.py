@@ -12,7 +12,6 @@ from perfev._native import ffi, lib
 from perfev._util.text import encode, printable
 from perfev.abi.attr import Attr
 from perfev.abi.enums import OpenFlag, ReadFormat
-from perfev.abi.reading import Reading, parse_reading
 from perfev.errors import EventError, NotCountedError, StateError, warn
 from perfev.events.generic import name_of
 from perfev.events.traits import may_be_buffered
@@ -24,6 +23,7 @@ from perfev.kernel.syscall import Descriptor, open_descriptor
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+    from perfev.abi.reading import Reading
     from perfev.kernel.ring import Ring
 
 _MAX_GROUP_READ = 16 << 10  # the kernel refuses a group that would read as more
@@ -118,6 +118,8 @@ class PerfFd:
 
     def read(self) -> Reading:
         """The raw count, with whatever else ``attr.read_format`` selects."""
+        from perfev.abi.reading import parse_reading  # Counters read in C, and start faster without this
+
         with self._lock:
             data = self._read_bytes(_MAX_GROUP_READ if ReadFormat.GROUP in self.attr.read_format else _MAX_SINGLE_READ)
         if not data:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from perfev.abi.enums import CpuMode
+from perfev.abi.record_enums import CpuMode
 from perfev.analysis.spaces.locate import Space, locate
 from perfev.analysis.spaces.replay import Tasks
 from perfev.analysis.spaces.sideband import sideband_of

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.errors import EventError, warn
 from perfev.events.traits import may_be_buffered
 from perfev.pebs.switches import switches_of

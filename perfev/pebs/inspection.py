@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from perfev.abi.attr import Attr
-from perfev.abi.enums import CpuMode, RecordType, SampleType
+from perfev.abi.enums import SampleType
+from perfev.abi.record_enums import CpuMode, RecordType
 from perfev.events import traits
 from perfev.host import Host, Pmu
 from perfev.live.plan.sampling import DEFAULT_PRECISE_PERIOD

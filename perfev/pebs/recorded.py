@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from perfev._util.lazy import cached_property
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.host import Host, Pmu
 from perfev.records import kinds
 from perfev.records.metadata import Metadata

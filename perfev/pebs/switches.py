@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from perfev.abi.enums import RecordType, SampleType
+from perfev.abi.enums import SampleType
+from perfev.abi.record_enums import RecordType
 from perfev.errors import EventError, FormatError
 from perfev.records.decoder import events_of, offsets_of
 from perfev.records.kinds import MISC_BIT_13

@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from perfev.abi.enums import ReadFormat, RecordType
+from perfev.abi.enums import ReadFormat
+from perfev.abi.record_enums import RecordType
 from perfev.perfdata.chunks import Chunk
 from perfev.perfdata.description import DESCRIBING_RECORDS, UPDATE_NAME, Description
 from perfev.records.decoder import Decoder

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.errors import FormatError, warn
 from perfev.perfdata.budget import Budget
 from perfev.perfdata.content import MIXED_OUTPUT_HINT, first_words, is_text

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from perfev._util.text import decode
 from perfev.abi.attr import SIZES, Attr, ByteOrder
-from perfev.abi.enums import EventType, RecordType
+from perfev.abi.enums import EventType
+from perfev.abi.record_enums import RecordType
 from perfev.errors import FormatError, warn
 from perfev.perfdata import own_data, tracing_data
 from perfev.perfdata.features import MAX_FEATURES, Feature, read_features

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from perfev.abi.attr import ByteOrder
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.records.decoder import Decoder
 from perfev.records.event import RecordedEvent
 from perfev.records.framing import frame

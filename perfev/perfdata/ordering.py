@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.errors import warn
 from perfev.perfdata import packets
 from perfev.perfdata.chunks import Chunk

@@ -4,7 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterator
 
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.perfdata.chunks import Chunk
 from perfev.perfdata.description import Description
 from perfev.records.decoder import Decoder

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.perfdata import packets
 from perfev.perfdata.destination import Destination, writing
 from perfev.perfdata.inventory import mapped_build_ids

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from perfev.abi.attr import SIZES
-from perfev.abi.enums import BranchSampleType, ReadFormat, RecordType, SampleType
+from perfev.abi.enums import BranchSampleType, ReadFormat, SampleType
+from perfev.abi.record_enums import RecordType
 from perfev.perfdata import own_data
 from perfev.perfdata.description import UPDATE_NAME
 from perfev.perfdata.features import MAX_FEATURES, Feature, write_features

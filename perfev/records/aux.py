@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from perfev._util.text import size_text
-from perfev.abi.enums import AuxFlag
+from perfev.abi.record_enums import AuxFlag
 
 if TYPE_CHECKING:
     from perfev.records.kinds import Aux, AuxTrace

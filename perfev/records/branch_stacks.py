@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from perfev.abi.enums import BranchSampleType, CallchainContext, CpuMode, SampleType
+from perfev.abi.enums import BranchSampleType, SampleType
+from perfev.abi.record_enums import CallchainContext, CpuMode
 from perfev.errors import EventError, warn
 from perfev.records.recording import Recording, samples_of
 from perfev.records.samples import Samples

@@ -1,7 +1,7 @@
 """The table that users get, which knows how perf's values are usually written."""
 
 from perfev._util.text import size_text
-from perfev.abi.enums import CpuMode
+from perfev.abi.record_enums import CpuMode
 from perfev.tables.table import Table
 
 _HEX_ENDINGS = ("_ip", "_addr", "_address", "_data_src")

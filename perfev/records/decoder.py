@@ -9,7 +9,8 @@ import numpy as np
 
 from perfev._native import ffi, lib
 from perfev.abi.attr import Attr, ByteOrder
-from perfev.abi.enums import BranchSampleType, RecordType, SampleType
+from perfev.abi.enums import BranchSampleType, SampleType
+from perfev.abi.record_enums import RecordType
 from perfev.errors import FormatError
 from perfev.records import parallel
 from perfev.records.event import RecordedEvent

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perfev._native import ffi, lib
-from perfev.abi.enums import RecordType, SampleType
+from perfev.abi.enums import SampleType
+from perfev.abi.record_enums import RecordType
 from perfev.errors import FormatError, warn
 from perfev.records import parallel
 from perfev.records.decoder import Decoder

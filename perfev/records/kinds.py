@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
 
 from perfev._util.text import shortened, size_text
-from perfev.abi.enums import AuxFlag, CpuMode, RecordType
 from perfev.abi.reading import Reading
+from perfev.abi.record_enums import AuxFlag, CpuMode, RecordType
 from perfev.records.sideband import MISC_BIT_13 as MISC_BIT_13
 from perfev.records.sideband import MISC_BIT_14 as MISC_BIT_14
 from perfev.records.sideband import MISC_CPUMODE as MISC_CPUMODE

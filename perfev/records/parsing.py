@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from perfev._util.text import decode
 from perfev.abi.attr import Attr, ByteOrder
-from perfev.abi.enums import AuxFlag, RecordType
 from perfev.abi.reading import parse_reading
+from perfev.abi.record_enums import AuxFlag, RecordType
 from perfev.errors import FormatError
 from perfev.records import kinds
 from perfev.records.kinds import Record, SampleId

@@ -11,7 +11,8 @@ import numpy as np
 
 from perfev._util.lazy import cached_property, copy_of_attributes
 from perfev._util.text import counted, did_you_mean
-from perfev.abi.enums import RecordType, SampleType
+from perfev.abi.enums import SampleType
+from perfev.abi.record_enums import RecordType
 from perfev.errors import EventError, StateError
 from perfev.records.aux import AuxChunk, pair_aux
 from perfev.records.columns import Columns

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, SupportsI
 
 from perfev._native import OBJECTS
 from perfev._util.text import did_you_mean
-from perfev.abi.enums import BranchType, CpuMode, ReadFormat, RecordType
+from perfev.abi.enums import ReadFormat
 from perfev.abi.reading import Reading
+from perfev.abi.record_enums import BranchType, CpuMode, RecordType
 from perfev.abi.registers import register_names
 from perfev.records.event import RecordedEvent
 from perfev.records.fields import COLUMNS

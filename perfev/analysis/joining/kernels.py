@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from perfev.abi.enums import CpuMode
+from perfev.abi.record_enums import CpuMode
 from perfev.analysis.joining.descriptions import is_same_boot
 from perfev.analysis.spaces.sideband import KERNEL, sideband_of
 from perfev.analysis.symbols.machine import kernel_build_id

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from perfev._util.text import printable
-from perfev.abi.enums import RecordType, SampleType
+from perfev.abi.enums import SampleType
+from perfev.abi.record_enums import RecordType
 from perfev.analysis.joining.descriptions import clock_start, common_metadata, is_same_boot, joined_events, with_hosts
 from perfev.analysis.joining.kernels import unshared_kernel_records, with_kernel_samples
 from perfev.analysis.joining.rewriting import Draft, with_identifiers

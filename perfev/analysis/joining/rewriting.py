@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from perfev.abi.enums import RecordType, SampleType
+from perfev.abi.enums import SampleType
+from perfev.abi.record_enums import RecordType
 from perfev.errors import EventError
 from perfev.records.decoder import Decoder
 from perfev.records.event import RecordedEvent

@@ -6,7 +6,7 @@ import mmap
 import numpy as np
 
 from perfev._util.lazy import cached_property
-from perfev.abi.enums import CpuMode
+from perfev.abi.record_enums import CpuMode
 from perfev.analysis.memory.remaps import remaps_of, with_remaps
 from perfev.analysis.spaces.locate import locate
 from perfev.analysis.spaces.replay import Tasks

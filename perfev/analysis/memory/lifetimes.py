@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perfev._util.lazy import cached_property
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.analysis.grouping import distinct
 from perfev.analysis.memory.data_map import HEAP, DataMap, end_of, is_private_memory
 from perfev.analysis.memory.fields import samples_every_fault

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev.abi.enums import CpuMode, RecordType
+from perfev.abi.record_enums import CpuMode, RecordType
 from perfev.analysis.spaces.sideband import NOBODY, Sideband
 from perfev.errors import warn
 from perfev.records.kinds import MISC_BIT_13, Mmap

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.analysis.grouping import counts, distinct
 from perfev.analysis.memory.data_map import end_of, is_inaccessible, is_private_memory
 from perfev.analysis.spaces.sideband import Sideband

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev.abi.enums import CpuMode, RecordType
+from perfev.abi.record_enums import CpuMode, RecordType
 from perfev.analysis.grouping import distinct
 from perfev.analysis.spaces.locate import Space
 from perfev.analysis.spaces.ranges import Ranges

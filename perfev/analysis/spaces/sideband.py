@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from perfev.abi.enums import CpuMode, RecordType
+from perfev.abi.record_enums import CpuMode, RecordType
 from perfev.binary.finders import ANONYMOUS
 from perfev.records.kinds import MISC_BIT_13, MISC_CPUMODE, Comm, Ksymbol, Mmap, Mmap2
 from perfev.records.places import offsets_of

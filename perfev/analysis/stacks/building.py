@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from perfev.abi.enums import CpuMode
+from perfev.abi.record_enums import CpuMode
 from perfev.analysis.spaces.replay import History
 from perfev.analysis.stacks.callchain import walked_chains
 from perfev.analysis.stacks.chains import Chains, Stop, joined_rows

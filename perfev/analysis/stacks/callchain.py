@@ -6,7 +6,7 @@ The unwinder's chains have the same form, and end in a few more markers, whose n
 
 import numpy as np
 
-from perfev.abi.enums import CallchainContext, CpuMode
+from perfev.abi.record_enums import CallchainContext, CpuMode
 from perfev.analysis.stacks.chains import Chains, Stop, joined_rows
 from perfev.records.kinds import CallchainDeferred
 from perfev.records.recording import Recording

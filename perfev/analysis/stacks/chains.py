@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perfev._native import lib
-from perfev.abi.enums import CpuMode
+from perfev.abi.record_enums import CpuMode
 from perfev.tables.arrays import Array, Ragged, spans
 
 

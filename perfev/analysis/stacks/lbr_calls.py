@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from perfev.abi.enums import BranchSampleType, CpuMode
+from perfev.abi.enums import BranchSampleType
+from perfev.abi.record_enums import CpuMode
 from perfev.analysis.spaces.replay import History
 from perfev.analysis.stacks.chains import Chains, Stop, modes_of
 from perfev.records.branch_stacks import call_stacks

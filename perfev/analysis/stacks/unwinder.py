@@ -6,7 +6,8 @@ import numpy as np
 
 from perfev._native import ffi, lib
 from perfev.abi.attr import Attr
-from perfev.abi.enums import CpuMode, SampleType
+from perfev.abi.enums import SampleType
+from perfev.abi.record_enums import CpuMode
 from perfev.analysis.spaces.locate import Place, Space
 from perfev.analysis.spaces.ranges import END_OF_ADDRESSES
 from perfev.analysis.spaces.replay import History

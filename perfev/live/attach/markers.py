@@ -14,7 +14,8 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
-from perfev.abi.enums import RecordType, SampleType
+from perfev.abi.enums import SampleType
+from perfev.abi.record_enums import RecordType
 from perfev.errors import TargetError
 from perfev.host import Host, tasks
 from perfev.kernel.fd import perf_event_open

@@ -12,7 +12,7 @@ import time
 from typing import IO, TYPE_CHECKING
 
 from perfev._util.threads import Flag, start_thread
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.binary.files import open_regular
 from perfev.binary.finders import DELETED
 from perfev.errors import warn

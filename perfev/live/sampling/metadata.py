@@ -6,7 +6,7 @@ import sys
 
 from perfev import __version__
 from perfev._util.text import decode
-from perfev.abi.enums import CpuMode
+from perfev.abi.record_enums import CpuMode
 from perfev.binary.build_id import build_id_in_notes
 from perfev.host import Host, files
 from perfev.records.metadata import BuildId, CpuPlace, MemoryTopology, Metadata, NumaNode, Topology

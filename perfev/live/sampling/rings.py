@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from perfev._native import lib
 from perfev.abi.attr import Attr
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.errors import ResourceError, SystemCallError
 from perfev.host import Host
 from perfev.kernel.fd import PerfFd, perf_event_open

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from perfev.abi.attr import Attr
-from perfev.abi.enums import CpuMode, RecordType
+from perfev.abi.record_enums import CpuMode, RecordType
 from perfev.binary.build_id import build_id_of
 from perfev.binary.elf import ElfError, SegmentType
 from perfev.binary.files import open_elf

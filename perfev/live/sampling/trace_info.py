@@ -6,7 +6,7 @@ from typing import Any
 
 from perfev._native import ffi
 from perfev._util.text import encode
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.host import Pmu, files
 from perfev.records.sideband import frame
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perfev._native import ffi, lib
-from perfev.abi.enums import AuxFlag
+from perfev.abi.record_enums import AuxFlag
 from perfev.records.decoder import Decoder, struct_dtype
 from perfev.records.places import events_of, offsets_of, pointer_to
 from perfev.records.sideband import HEADER_SIZE

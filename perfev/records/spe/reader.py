@@ -10,7 +10,8 @@ import numpy as np
 
 from perfev._native import lib
 from perfev.abi.attr import Attr
-from perfev.abi.enums import AuxFlag, RecordType, SampleType
+from perfev.abi.enums import SampleType
+from perfev.abi.record_enums import AuxFlag, RecordType
 from perfev.errors import FormatError, warn
 from perfev.records.decoder import Decoder
 from perfev.records.framing import Framing

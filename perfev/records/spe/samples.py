@@ -6,7 +6,8 @@ import numpy as np
 
 from perfev._native import lib
 from perfev.abi.attr import ByteOrder
-from perfev.abi.enums import CpuMode, RecordType, SampleType
+from perfev.abi.enums import SampleType
+from perfev.abi.record_enums import CpuMode, RecordType
 from perfev.records.event import RecordedEvent
 from perfev.records.fields import fixed_period
 from perfev.records.sideband import MISC_BIT_14, PREFIX

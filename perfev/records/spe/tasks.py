@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from perfev.abi.enums import RecordType
+from perfev.abi.record_enums import RecordType
 from perfev.records.decoder import Decoder
 from perfev.records.places import offsets_of
 from perfev.records.sideband import HEADER_SIZE, MISC_AT, MISC_BIT_13
