@@ -20,6 +20,7 @@ API_HEADERS = [
     "decode.h",
     "order.h",
     "distinct.h",
+    "codes.h",
     "scan.h",
     "row.h",
     "spe.h",

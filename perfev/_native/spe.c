@@ -29,6 +29,8 @@ static inline uint64_t little_endian(const unsigned char *at, size_t size) {
     return size == 1 ? *at : load32(at, swap);
 }
 
+static inline size_t payload_size_of(unsigned header) { return (size_t)1 << (header >> 4 & 3); }
+
 /* `left` is at least 1, and the first byte is not padding.
  * A packet that does not fit is NO_PACKET, and takes all that is left. */
 static inline struct packet read_packet(const unsigned char *at, size_t left, uint64_t position) {
@@ -48,7 +50,7 @@ static inline struct packet read_packet(const unsigned char *at, size_t left, ui
         packet.index |= (*at & 3u) << 3;
     }
     if (packet.kind == NO_PACKET) return bad_byte;
-    const size_t payload_size = (size_t)1 << (header >> 4 & 3);
+    const size_t payload_size = payload_size_of(header);
     packet.size = has_prefix + 1 + payload_size;
     if (packet.size > left) return cut_short;
     packet.payload = little_endian(at + has_prefix + 1, payload_size);
@@ -63,7 +65,7 @@ static inline uint64_t whole_address(uint64_t payload, int is_in_kernel) {
 
 static inline uint8_t exception_level(uint64_t payload) { return payload >> 61 & 3; }
 
-static inline void take_address(struct pe_spe_record *record, struct packet packet) {
+static inline __attribute__((always_inline)) void take_address(struct pe_spe_record *record, struct packet packet) {
     if (packet.index == ADDRESS_INSTRUCTION) {
         record->exception_level = exception_level(packet.payload);
         record->ip = whole_address(packet.payload, record->exception_level > 0);
@@ -77,7 +79,7 @@ static inline void take_address(struct pe_spe_record *record, struct packet pack
     }
 }
 
-static inline void take_packet(struct pe_spe_record *record, struct packet packet) {
+static inline __attribute__((always_inline)) void take_packet(struct pe_spe_record *record, struct packet packet) {
     record->has |= PE_SPE_HAS_OTHER;
     if (packet.kind == ADDRESS) {
         take_address(record, packet);
@@ -108,6 +110,39 @@ static inline void drop_unfinished(struct pe_spe_area *area) {
     area->unfinished = (struct pe_spe_record){0};
 }
 
+/* Returns the packet's size. With a constant header, the compiler settles every test in take_packet. */
+static inline __attribute__((always_inline)) size_t take_as(unsigned header, const unsigned char *at,
+                                                            struct pe_spe_record *record) {
+    const size_t size = payload_size_of(header);
+    take_packet(record, (struct packet){KINDS[header], header & 7, 1 + size, little_endian(at + 1, size)});
+    return 1 + size;
+}
+
+/* Takes the packets that make up the middle of most records, and returns where the first other one is. */
+static inline size_t take_usual_packets(const unsigned char *bytes, size_t at, size_t size,
+                                        struct pe_spe_record *record) {
+#define USUAL(header) case header: at += take_as(header, bytes + at, record); break
+    while (size - at > sizeof(uint64_t)) {
+        switch (bytes[at]) {
+        USUAL(0xb1); USUAL(0xb2); USUAL(0xb3); /* addresses */
+        USUAL(0x98); USUAL(0x99); USUAL(0x9a); /* counters */
+        USUAL(0x64); USUAL(0x65);              /* contexts */
+        USUAL(0x48); USUAL(0x49); USUAL(0x4a); /* operations */
+        USUAL(0x52); USUAL(0x62);              /* events */
+        USUAL(0x43); USUAL(0x53);              /* sources */
+        default: return at;
+        }
+    }
+#undef USUAL
+    return at;
+}
+
+static inline size_t after_padding(const unsigned char *bytes, size_t at, size_t size) {
+    while (size - at >= sizeof(uint64_t) && !load64(bytes + at, 0)) at += sizeof(uint64_t);
+    while (at < size && bytes[at] == PADDING) at++;
+    return at;
+}
+
 /* Returns the number of records, which is more than `capacity` if they did not all fit. */
 static size_t decode_span(const unsigned char *bytes, struct pe_spe_span span, struct pe_spe_area *area,
                           struct pe_spe_record *out, size_t capacity) {
@@ -115,10 +150,9 @@ static size_t decode_span(const unsigned char *bytes, struct pe_spe_span span, s
     size_t count = 0;
     if (span.follows_gap) drop_unfinished(area);
     for (size_t at = 0; at < span.size;) {
-        if (bytes[at] == PADDING) { /* it can be most of the bytes */
-            at++;
-            continue;
-        }
+        at = take_usual_packets(bytes, at, (size_t)span.size, record);
+        at = after_padding(bytes, at, (size_t)span.size);
+        if (at == span.size) break;
         const uint64_t position = span.position + at;
         const struct packet packet = read_packet(bytes + at, (size_t)span.size - at, position);
         at += packet.size;

@@ -11,8 +11,8 @@ import numpy as np
 
 from perfev._util.text import did_you_mean
 from perfev.abi.enums import ReadFormat, SampleType
-from perfev.analysis.grouping import distinct, run_starts
 from perfev.errors import EventError, warn
+from perfev.records.grouping import distinct, run_starts
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Ragged

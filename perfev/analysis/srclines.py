@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from perfev._util.cells import cell_name
-from perfev.analysis.grouping import distinct
 from perfev.analysis.symbolized import UNKNOWN
 from perfev.records.columns import Columns
+from perfev.records.grouping import distinct
 from perfev.tables.arrays import Labels
 
 SOURCE_KEYS = "srcline", "file", "line"

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 
 from perfev.abi.enums import SampleType
 from perfev.abi.record_enums import CpuMode
-from perfev.analysis.grouping import distinct
 from perfev.analysis.members import Readings, member_names
 from perfev.analysis.spaces.locate import locate
 from perfev.analysis.spaces.replay import History, Tasks
@@ -27,6 +26,7 @@ from perfev.binary import excerpts
 from perfev.binary.finders import Folders
 from perfev.errors import EventError, StateError, warn
 from perfev.records.columns import Columns
+from perfev.records.grouping import distinct, look_up, look_up_labels
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Column, Ragged
@@ -257,21 +257,21 @@ def _resolve_all(
 def _frame_columns(
     samples: Samples, chains: Chains | None, resolved: Resolved, locations: dict[str, Array]
 ) -> dict[str, Column]:
-    own = locations["frame"].astype(np.intp)  # NumPy would convert it again for each use as an index
+    own = locations["frame"]
     dso_of_location = resolved.frames["dso"][resolved.innermost]
     symbol_of_location = resolved.frames["symbol"][resolved.outermost]
     columns: dict[str, Column] = {
-        "dso": dso_of_location[own],
-        "symbol": symbol_of_location[own],
-        "frame": resolved.innermost.take(own),
+        "dso": look_up_labels(dso_of_location, own),
+        "symbol": look_up_labels(symbol_of_location, own),
+        "frame": look_up(resolved.innermost, own),
     }
     if chains:
         stacks = Ragged(chains.addresses.offsets, locations["stack"])
         columns["stack"] = resolved.stacks(never_empty(stacks, locations["frame"]))
-        columns |= truncation_columns(chains, (dso_of_location == UNKNOWN).take(locations["stack"]))
+        columns |= truncation_columns(chains, look_up(dso_of_location == UNKNOWN, locations["stack"]))
     if "branch_stack" in samples:
         for name in "branch_from", "branch_to":
-            columns[name] = Ragged(samples.ragged("branch_stack").offsets, resolved.innermost.take(locations[name]))
+            columns[name] = Ragged(samples.ragged("branch_stack").offsets, look_up(resolved.innermost, locations[name]))
     return columns
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from perfev.abi.enums import SampleType
-from perfev.analysis.grouping import counts, distinct, sum_type, sums
 from perfev.analysis.members import Readings, member_names, samples_of_event
 from perfev.analysis.python_frames import (
     DEFAULT_KEYS,
@@ -22,6 +21,7 @@ from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbolizer import symbolize
 from perfev.errors import EventError, warn
 from perfev.records.columns import Columns
+from perfev.records.grouping import counts, distinct, sum_type, sums
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Column, Labels, Ragged
@@ -174,7 +174,6 @@ def totals(samples: Samples, by: Sequence[str], weight: str = "period", *, inclu
         keys = _keys(samples, names)
 
     examples, groups = distinct(*(_as_integers(keys) or [events.codes]))
-    groups = groups.astype(np.intp)
     keys = keys[examples]
     event_of_group = events.codes[examples]
     total = sums(groups, weights, len(examples))

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from perfev.abi.enums import BranchSampleType
-from perfev.analysis.grouping import counts, distinct, sums
 from perfev.records.branch_stacks import is_branch, suitable_samples
+from perfev.records.grouping import counts, distinct, sums
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Ragged
 
@@ -104,7 +104,6 @@ class Totals(NamedTuple):
     def of(cls, keys: Sequence[Array], values: Sequence[Array] = ()) -> "Totals":
         """The values are small, such as flags, so that the floats in which NumPy adds them are exact."""
         examples, codes = distinct(*keys)
-        codes = codes.astype(np.intp)  # NumPy would convert it again for each total
         added = [np.bincount(codes, each, len(examples)).astype(np.int64) for each in values]
         return cls([key[examples] for key in keys], counts(codes, len(examples)), added)
 

@@ -155,13 +155,13 @@ class Labels:
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, codes: Array, names: Iterable[str]) -> None:
-        distinct: dict[str, int] = {}
-        new_codes = np.array([distinct.setdefault(name, len(distinct)) for name in names], np.int32)
-        if len(distinct) == len(new_codes):
+        names = tuple(names)
+        self.names = tuple(dict.fromkeys(names))
+        if len(self.names) == len(names):
             self.codes = codes.astype(np.int32, copy=False)
         else:
-            self.codes = new_codes[codes]
-        self.names = tuple(distinct)
+            new_codes = dict(zip(self.names, range(len(self.names)), strict=True))
+            self.codes = np.fromiter(map(new_codes.__getitem__, names), np.int32, len(names))[codes]
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> "Labels":
@@ -203,9 +203,12 @@ class Labels:
     def __getitem__(self, rows: int | np.integer[Any] | Selection) -> "str | Labels":
         if isinstance(rows, int | np.integer):
             return self.names[int(self.codes[rows])]
+        return self._with_codes(self.codes[as_selection(rows)])
+
+    def _with_codes(self, codes: Array) -> "Labels":
         # The names are known to be distinct, so the constructor's pass over them is not needed.
         part = object.__new__(Labels)
-        part.codes = self.codes[as_selection(rows)]
+        part.codes = codes
         part.names = self.names
         return part
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import perfev
 from perfev import CpuMode
-from perfev.analysis import Symbolizer, grouping
+from perfev.analysis import Symbolizer
+from perfev.records import grouping
 
 from support import encoding
 from support.programs import Script

@@ -10,7 +10,6 @@ from perfev._util.text import counted, shortened
 from perfev.analysis.annotation.listing import Annotation
 from perfev.analysis.annotation.matching import matching_symbols
 from perfev.analysis.annotation.source_files import SourceFile, read_source
-from perfev.analysis.grouping import counts, distinct, run_starts, sums
 from perfev.analysis.members import samples_of_event
 from perfev.analysis.python_frames import PYTHON, has_python_frames, has_python_names, innermost_python_frames
 from perfev.analysis.stacks.chains import joined_rows
@@ -18,6 +17,7 @@ from perfev.analysis.symbolized import UNKNOWN, Symbolized
 from perfev.analysis.symbolizer import existing_folders, symbolize
 from perfev.analysis.totals import check_has_lines, weights_of
 from perfev.errors import EventError, Message, Remedy
+from perfev.records.grouping import counts, distinct, run_starts, sums
 from perfev.records.recording import Recording
 from perfev.tables.arrays import Array, Column, Labels, Ragged
 from perfev.targets import Path

@@ -17,11 +17,11 @@ from perfev.analysis.exports.profiles import (
     used_frames,
 )
 from perfev.analysis.exports.protobuf import message, packed, varint
-from perfev.analysis.grouping import groups
 from perfev.analysis.members import member_names
 from perfev.analysis.symbolized import INLINE, Symbolized
 from perfev.errors import EventError, Message, Remedy
 from perfev.perfdata.destination import Destination, writing
+from perfev.records.grouping import groups
 from perfev.records.recording import Recording
 from perfev.tables.arrays import Array
 

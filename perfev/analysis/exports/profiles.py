@@ -8,13 +8,13 @@ from perfev._util.cells import cell_name
 from perfev._util.text import printable
 from perfev.abi.attr import Attr, is_software
 from perfev.abi.enums import Software
-from perfev.analysis.grouping import counts, distinct, groups, sums
 from perfev.analysis.members import member_names, samples_of_event
 from perfev.analysis.python_frames import PYTHON
 from perfev.analysis.symbolized import UNKNOWN, Symbolized
 from perfev.analysis.symbolizer import symbolize
 from perfev.analysis.totals import weights_of
 from perfev.errors import EventError
+from perfev.records.grouping import counts, distinct, groups, sums
 from perfev.records.recording import Recording
 from perfev.tables.arrays import Array, Labels, Ragged
 

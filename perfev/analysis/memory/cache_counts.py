@@ -6,10 +6,9 @@ Those rules read the older bits of ``data_src``, and overlap: some drivers' remo
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
 from perfev.analysis.memory.sources import Sources
 from perfev.records.data_source import DataSource
+from perfev.records.grouping import counts
 from perfev.tables.arrays import Array
 
 # The bits of mem_lvl.
@@ -61,9 +60,10 @@ PERF_LABELS = {
 
 
 def cache_totals(sources: Sources, has_address: Array) -> dict[str, int]:
-    amounts = np.bincount(sources.codes * 2 + has_address, minlength=2 * len(sources.sources)).reshape(-1, 2)
+    without_address = counts(sources.codes[~has_address], len(sources.sources))
+    with_address = counts(sources.codes, len(sources.sources)) - without_address
     totals: Counter[str] = Counter()
-    for source, (unplaced, placed) in zip(sources.sources, amounts.tolist(), strict=True):
+    for source, unplaced, placed in zip(sources.sources, without_address.tolist(), with_address.tolist(), strict=True):
         for name in counted_as(source, has_address=False):
             totals[name] += unplaced
         for name in counted_as(source, has_address=True):

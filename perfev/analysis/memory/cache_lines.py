@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from perfev.analysis.grouping import distinct
 from perfev.analysis.memory.data_map import SMALLEST_PAGE, DataMap, is_shared
 from perfev.binary.finders import DELETED
+from perfev.records.grouping import distinct, look_up
 from perfev.records.kinds import Comm
 from perfev.tables.arrays import Array
 
@@ -41,7 +41,7 @@ def _virtual_pages(data: DataMap) -> tuple[Array, int]:
     of_location = np.array(of_place, np.int32)[located.place_numbers]
     of_location[located.addresses.view(np.int64) < 0] = _KERNEL
     examples, pages = distinct(of_location, located.addresses - np.array(biases, np.uint64)[located.place_numbers])
-    return pages.take(data.locations), len(examples)
+    return look_up(pages, data.locations), len(examples)
 
 
 def _programs(data: DataMap) -> dict[int, int]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from perfev.analysis.python_frames import innermost_python_frames
+from perfev.analysis.python_frames import has_python_frames, innermost_python_frames
 from perfev.analysis.srclines import short_srclines, srclines
 from perfev.analysis.symbolized import UNKNOWN, Symbolized
 from perfev.errors import EventError
@@ -11,8 +11,7 @@ from perfev.tables.arrays import Labels
 
 def python_lines(samples: Symbolized, *, required: bool = False) -> Labels | None:
     """For each sample, a text such as "model.py:12", or "unknown". None if no sample has a Python frame."""
-    frames = innermost_python_frames(samples)
-    if not (frames >= 0).any():
+    if not has_python_frames(samples) or not ((frames := innermost_python_frames(samples)) >= 0).any():
         if required:
             raise EventError("no sample has a Python frame; record with call_graph='python' or --call-graph python")
         return None

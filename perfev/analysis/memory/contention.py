@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from perfev.analysis.grouping import counts, distinct, run_starts, sums
 from perfev.analysis.memory.cache_counts import cache_totals, counted_as, is_load, is_store, snoops
 from perfev.analysis.memory.cache_lines import line_numbers
 from perfev.analysis.memory.code import python_lines
@@ -19,6 +18,7 @@ from perfev.analysis.symbolizer import Symbolizer
 from perfev.errors import EventError
 from perfev.records.columns import Columns
 from perfev.records.data_source import DataSource
+from perfev.records.grouping import counts, distinct, run_starts, sums
 from perfev.records.metadata import Metadata
 from perfev.tables.arrays import Array, Column, Labels
 

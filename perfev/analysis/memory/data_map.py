@@ -57,10 +57,10 @@ class DataMap:
         mask: Array = self.samples["addr"] != 0
         return mask
 
-    @cached_property
+    @property
     def locations(self) -> Array:
-        """The location of each sample, in the type that NumPy would otherwise convert it to for each look-up."""
-        return self.located.locations.astype(np.intp)
+        """The location of each sample."""
+        return self.located.locations
 
     def mapping_of(self, region: Region | None) -> Mmap | None:
         """The same region, or for one that mremap made, a copy of its source at the new address."""

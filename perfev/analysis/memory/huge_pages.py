@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from perfev.analysis.grouping import counts, distinct, sums
 from perfev.analysis.memory.data_map import DataMap
 from perfev.analysis.memory.fields import samples_every_fault
 from perfev.analysis.memory.object_totals import left_out_note
@@ -11,6 +10,7 @@ from perfev.analysis.memory.sources import Sources, knows_tlb, misses_tlb
 from perfev.analysis.memory.summaries import base_page_size
 from perfev.errors import EventError, warn
 from perfev.records.columns import Columns
+from perfev.records.grouping import counts, distinct, sums
 
 # Few file systems have huge pages, and the kernel's memory is not the program's to change.
 _KINDS = "buffer", "static", "heap", "anonymous", "stack"

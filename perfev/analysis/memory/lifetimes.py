@@ -12,11 +12,11 @@ import numpy as np
 
 from perfev._util.lazy import cached_property
 from perfev.abi.record_enums import RecordType
-from perfev.analysis.grouping import distinct
 from perfev.analysis.memory.data_map import HEAP, DataMap, end_of, is_private_memory
 from perfev.analysis.memory.fields import samples_every_fault
 from perfev.analysis.memory.page_tables import PAGE
 from perfev.analysis.spaces.ranges import Ranges
+from perfev.records.grouping import distinct
 from perfev.records.kinds import Comm, Mmap
 from perfev.tables.arrays import Array, is_one_of
 

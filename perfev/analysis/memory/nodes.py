@@ -6,9 +6,9 @@ import sys
 
 import numpy as np
 
-from perfev.analysis.grouping import distinct
 from perfev.host import Host
 from perfev.live.sampling.metadata import memory_topology
+from perfev.records.grouping import distinct
 from perfev.records.metadata import MemoryTopology
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array

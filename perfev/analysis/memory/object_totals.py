@@ -6,7 +6,6 @@ import numpy as np
 
 from perfev._util.text import did_you_mean
 from perfev.abi.enums import EventType, SampleType
-from perfev.analysis.grouping import counts, distinct, run_starts, sums
 from perfev.analysis.memory.code import python_lines
 from perfev.analysis.memory.data_map import NO_DATA_MAPPINGS, DataMap
 from perfev.analysis.memory.fields import check_has_columns
@@ -22,8 +21,9 @@ from perfev.errors import EventError, StateError
 from perfev.records.columns import Columns
 from perfev.records.data_source import DataSource
 from perfev.records.fields import SCALAR_TYPES
+from perfev.records.grouping import counts, distinct, run_starts, sums
 from perfev.records.samples import Samples
-from perfev.tables.arrays import Array, Column, Labels, is_one_of
+from perfev.tables.arrays import Array, Column, Labels, allocate, is_one_of
 
 _NUMBER = "object number"
 _CODE_KEYS = "comm", "dso", "symbol", "srcline", "python_line"
@@ -113,7 +113,9 @@ class _Table:
         if self.count * code_count > _FEW_CELLS:
             examples, cells = distinct(self.groups, codes)
             return self.groups[examples], codes[examples], counts(cells, len(examples))
-        amounts = np.bincount(self.groups * code_count + codes)
+        pairs = np.multiply(self.groups, code_count, out=allocate(len(codes), np.int32))
+        pairs += codes
+        amounts = counts(pairs, self.count * code_count)
         cells = np.flatnonzero(amounts)
         return cells // code_count, cells % code_count, amounts[cells]
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev.analysis.grouping import distinct, groups
 from perfev.analysis.memory.buffers import Buffer
 from perfev.analysis.memory.data_map import (
     NO_DATA_MAPPINGS,
@@ -24,6 +23,7 @@ from perfev.analysis.symbolized import UNKNOWN
 from perfev.analysis.symbols.sources import Options
 from perfev.errors import warn
 from perfev.records.columns import Columns
+from perfev.records.grouping import distinct, groups, look_up
 from perfev.records.kinds import Mmap
 from perfev.tables.arrays import Array, Column, Labels
 
@@ -108,7 +108,7 @@ class _Finder:
             of_location[own] = self._in_module(pid, module, pages[own])
             if module.variables:
                 is_divided[own] = module.variables.changes_within(module.own(pages[own]), SMALLEST_PAGE)
-        of_sample: Array = of_location.take(self._data.locations)
+        of_sample = look_up(of_location, self._data.locations)
 
         rows = self._rows_in(is_divided)
         locations = self._data.locations[rows]
@@ -180,7 +180,7 @@ class _Finder:
 
     def _rows_in(self, is_wanted: Array) -> Array:
         """The rows of the samples in some locations."""
-        return np.flatnonzero(is_wanted.take(self._data.locations) if is_wanted.any() else [])
+        return np.flatnonzero(look_up(is_wanted, self._data.locations) if is_wanted.any() else [])
 
     def _in_module(self, pid: int, module: Module, addresses: Array) -> Array:
         """What is in no variable, such as code, goes to the file."""

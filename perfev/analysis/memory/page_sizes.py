@@ -5,7 +5,6 @@ import time
 
 import numpy as np
 
-from perfev.analysis.grouping import groups
 from perfev.analysis.memory.fields import samples_with
 from perfev.analysis.memory.page_tables import PAGE, PageTables
 from perfev.analysis.memory.pages import Pages, read_pages
@@ -13,6 +12,7 @@ from perfev.analysis.symbolizer import check_is_recording
 from perfev.analysis.symbols.machine import is_this_host
 from perfev.errors import AccessError, StateError, TargetError, warn
 from perfev.host import tasks
+from perfev.records.grouping import groups
 from perfev.records.kinds import Comm
 from perfev.records.recording import Recording
 from perfev.tables.arrays import Array

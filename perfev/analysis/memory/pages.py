@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from perfev._util.text import size_text
-from perfev.analysis.grouping import counts, distinct, sums
 from perfev.analysis.memory.nodes import current_nodes
 from perfev.analysis.memory.page_tables import FRAME_NUMBER, PAGE, PageTables, is_present, is_swapped
 from perfev.errors import EventError
 from perfev.events.memory import memory_of
 from perfev.records.columns import Columns
+from perfev.records.grouping import counts, distinct, sums
 from perfev.tables.printing import TextTable
 
 MAX_PAGES = 1 << 28

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from perfev.analysis.grouping import distinct
 from perfev.records.data_source import DataSource
+from perfev.records.grouping import distinct, look_up, look_up_labels
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Labels
 
@@ -17,8 +17,7 @@ class Sources:
 
     def __init__(self, samples: Samples) -> None:
         words = samples["data_src"]
-        examples, codes = distinct(words)
-        self.codes = codes.astype(np.intp)  # NumPy would convert it again for each use as an index
+        examples, self.codes = distinct(words)
         self.sources = [DataSource(word) for word in words[examples].tolist()]
 
     def each(self, test: Callable[[DataSource], object]) -> Array:
@@ -27,11 +26,11 @@ class Sources:
 
     def mask(self, test: Callable[[DataSource], object]) -> Array:
         """Whether each sample's source passes."""
-        return self.each(test).take(self.codes)
+        return look_up(self.each(test), self.codes)
 
     def labels(self, describe: Callable[[DataSource], str | None]) -> Labels:
         names = Labels.of([describe(source) or "unknown" for source in self.sources])
-        return names[self.codes]
+        return look_up_labels(names, self.codes)
 
 
 def misses_caches(source: DataSource) -> bool:

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from perfev.analysis.grouping import counts, distinct, sums
 from perfev.analysis.memory.data_map import NO_DATA_MAPPINGS, DataMap
 from perfev.analysis.memory.fields import samples_with
 from perfev.analysis.memory.nodes import sampled_nodes
@@ -17,6 +16,7 @@ from perfev.analysis.symbols.machine import is_this_host
 from perfev.analysis.totals import totals
 from perfev.errors import StateError, warn
 from perfev.records.columns import Columns
+from perfev.records.grouping import counts, distinct, sums
 from perfev.records.recording import Recording
 from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Labels

@@ -12,9 +12,9 @@ import math
 import numpy as np
 
 from perfev.abi.record_enums import RecordType
-from perfev.analysis.grouping import counts, distinct
 from perfev.analysis.memory.data_map import end_of, is_inaccessible, is_private_memory
 from perfev.analysis.spaces.sideband import Sideband
+from perfev.records.grouping import counts, distinct
 from perfev.records.kinds import Mmap
 from perfev.tables.arrays import Array
 

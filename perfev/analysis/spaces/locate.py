@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev.analysis.grouping import distinct, run_starts
 from perfev.analysis.spaces.ranges import Ranges
 from perfev.analysis.spaces.sideband import Region
+from perfev.records.grouping import distinct, run_starts
 from perfev.tables.arrays import Array
 
 

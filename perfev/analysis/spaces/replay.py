@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from perfev.abi.record_enums import CpuMode, RecordType
-from perfev.analysis.grouping import distinct
 from perfev.analysis.spaces.locate import Space
 from perfev.analysis.spaces.ranges import Ranges
 from perfev.analysis.spaces.sideband import KERNEL, NOBODY, Change, CopiedText, Region, Sideband, is_anonymous
 from perfev.analysis.symbolized import UNKNOWN
 from perfev.binary.finders import DELETED
+from perfev.records.grouping import distinct, look_up, look_up_labels
 from perfev.records.kinds import MISC_CPUMODE, Comm, Ksymbol, Mmap2
 from perfev.records.samples import Samples
-from perfev.tables.arrays import Array, Labels
+from perfev.tables.arrays import Array, Labels, allocate
 
 _KSYMBOL_UNREGISTER = 1
 _MODE_COUNT = MISC_CPUMODE + 1
@@ -39,15 +39,16 @@ class History(NamedTuple):
     def space_numbers(self, modes: Array | CpuMode, rows: Array | None = None) -> Array:
         """Which of ``spaces`` holds an address of each sample, or of each of ``rows``, in the given CPU mode."""
         moments = self.moments if rows is None else self.moments.take(rows)
-        cells = np.multiply(moments, self.spaces_by_mode.shape[1], dtype=np.intp)
+        if isinstance(modes, CpuMode):
+            return look_up(self.spaces_by_mode[:, modes], moments)
+        cells = np.multiply(moments, _MODE_COUNT, out=allocate(len(moments), np.int32))
         cells += modes
-        numbers: Array = self.spaces_by_mode.take(cells)
-        return numbers
+        return look_up(self.spaces_by_mode.ravel(), cells)
 
     @property
     def comm(self) -> Labels:
         """The name of each sample's thread."""
-        return Labels(self.thread_names.codes.take(self.moments), self.thread_names.names)
+        return look_up_labels(self.thread_names, self.moments)
 
 
 class _States(NamedTuple):

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev.analysis.grouping import distinct, groups
 from perfev.analysis.spaces.locate import Located, Place
 from perfev.analysis.spaces.sideband import CopiedText, EarlierCode
 from perfev.analysis.symbolized import UNKNOWN
 from perfev.analysis.symbols.images import Images, Kind
 from perfev.analysis.symbols.sources import Sources
 from perfev.binary.finders import MEMFD
+from perfev.records.grouping import distinct, groups
 from perfev.records.kinds import Mmap
 from perfev.tables.arrays import Array
 

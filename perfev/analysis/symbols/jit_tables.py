@@ -3,9 +3,9 @@
 import numpy as np
 
 from perfev._util.text import decode
-from perfev.analysis.grouping import distinct, run_starts
 from perfev.analysis.symbolized import UNKNOWN
 from perfev.jit.code import Code, Order, refusal
+from perfev.records.grouping import distinct, run_starts
 from perfev.tables.arrays import Array, Labels, spans
 
 MAX_OVERLAPS = 20_000_000

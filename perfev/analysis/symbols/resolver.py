@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfev.analysis.grouping import distinct, groups
 from perfev.analysis.spaces.locate import Located, Place
 from perfev.analysis.symbolized import INLINE, Placement
 from perfev.analysis.symbols.binaries import Binary
@@ -15,6 +14,7 @@ from perfev.analysis.symbols.machine import KERNEL_NAME
 from perfev.analysis.symbols.python import PythonNames
 from perfev.analysis.symbols.sources import Options, Sources
 from perfev.records.columns import Columns
+from perfev.records.grouping import distinct, groups, look_up
 from perfev.records.kinds import Mmap
 from perfev.records.metadata import Metadata
 from perfev.tables.arrays import Array, Column, Labels, Ragged, spans
@@ -43,7 +43,7 @@ class Resolved(NamedTuple):
 
     def stacks(self, locations: Ragged) -> Ragged:
         """Replace each location in those lists by all of its frames."""
-        firsts = self.innermost.take(locations.values)
+        firsts = look_up(self.innermost, locations.values)
         if (self.depths == 1).all():
             return Ragged(locations.offsets, firsts)
         offsets, rows = spans(firsts, self.depths[locations.values])

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from perfev.analysis.grouping import distinct, run_starts
 from perfev.analysis.symbolized import UNKNOWN
+from perfev.records.grouping import distinct, run_starts
 from perfev.tables.arrays import Array, Labels
 
 _NO_SYMBOL = -1

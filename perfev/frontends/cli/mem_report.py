@@ -30,6 +30,7 @@ from perfev.frontends.parsing import Collect, Parser, UsageError
 from perfev.frontends.tally import Tally
 from perfev.records.data_source import DataSource
 from perfev.records.fields import SCALAR_TYPES
+from perfev.records.grouping import look_up_labels
 from perfev.records.recording import Recording
 from perfev.tables.arrays import Array, Column, Labels, is_one_of
 
@@ -134,7 +135,7 @@ def _with_keys(data: DataMap, source: Input, keys: list[str]) -> Symbolized:
     samples = source.symbolizer(data.recording)
     objects = objects_of(data, [], source.symbolizer._options)
     columns: dict[str, Column] = {
-        key: objects.table[name][objects.numbers] for key, name in _OBJECT_KEYS.items() if key in keys
+        key: look_up_labels(objects.table[name], objects.numbers) for key, name in _OBJECT_KEYS.items() if key in keys
     }
     if "object" in keys:
         # As for a dso, a whole path would make every row too wide. The key object_file has it.
@@ -143,7 +144,7 @@ def _with_keys(data: DataMap, source: Input, keys: list[str]) -> Symbolized:
             name.rpartition("/")[2] if kind == "file" else name
             for name, kind in zip(table["object"], table["kind"], strict=True)
         ]
-        columns["object"] = Labels.of(names)[objects.numbers]
+        columns["object"] = look_up_labels(Labels.of(names), objects.numbers)
     if described := [key for key in keys if key in _SOURCE_KEYS]:
         sources = Sources(samples)
         columns |= {key: sources.labels(_SOURCE_KEYS[key]) for key in described}

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perfev._native import lib
+from perfev.records.grouping import distinct, look_up
 from perfev.records.spe.events import ACCESS_CLASS
 from perfev.records.spe.setup import Core
 from perfev.tables.arrays import Array
@@ -123,10 +124,9 @@ def data_src_of(records: Array, core: Core) -> Array:
     keys *= records["operation_class"] == ACCESS_CLASS
 
     # There are few distinct keys, and only those go through Python.
-    in_order = np.sort(keys)
-    distinct = np.concatenate([in_order[:1], in_order[1:][in_order[1:] != in_order[:-1]]])
-    words = np.array([_word(key, core) if key else 0 for key in distinct.tolist()], np.uint64)
-    return words[np.searchsorted(distinct, keys)]
+    examples, codes = distinct(keys)
+    words = np.array([_word(key, core) if key else 0 for key in keys[examples].tolist()], np.uint64)
+    return look_up(words, codes)
 
 
 @functools.lru_cache(1 << 12)
