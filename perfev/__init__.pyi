@@ -77,10 +77,16 @@ from perfev.metrics.values import MetricValues as MetricValues
 from perfev.perfdata.read import load as load
 from perfev.perfdata.read import stream as stream
 from perfev.perfdata.save import save as save
+from perfev.profiling.changes import Change as Change
+from perfev.profiling.changes import Comparison as Comparison
 from perfev.profiling.comparison import compare as compare
+from perfev.profiling.measurement import Measurement as Measurement
+from perfev.profiling.measurement import Runs as Runs
 from perfev.profiling.measurement import measure as measure
 from perfev.profiling.profile import Profile as Profile
 from perfev.profiling.profile import profile as profile
+from perfev.profiling.profile_changes import ProfileComparison as ProfileComparison
+from perfev.profiling.regions import RegionCounts as RegionCounts
 from perfev.profiling.regions import Regions as Regions
 from perfev.records.columns import Columns as Columns
 from perfev.records.event import RecordedEvent as RecordedEvent

@@ -11,6 +11,7 @@ import dis
 import enum
 import inspect
 import io
+import itertools
 import re
 import sys
 import types
@@ -19,14 +20,16 @@ from pathlib import Path
 from unittest import mock
 
 import perfev
-from perfev.frontends import cli
+from perfev.frontends import cli, pytest_plugin
 from perfev.frontends.ipython import magics
 from perfev.frontends.parsing import Parser
+from perfev.frontends.pytest_plugin import budget
 
 from support import public_tables
 
 LIST = Path(__file__).with_name("public_api.txt")
 _PROTOCOLS = {
+    "__call__",
     "__getitem__",
     "__iter__",
     "__aiter__",
@@ -58,7 +61,9 @@ def parameters(name, function):
 
 def set_by_init(cls):
     code = getattr(vars(cls).get("__init__"), "__code__", None)
-    return [step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"] if code else []
+    steps = itertools.pairwise(dis.get_instructions(code) if code else ())
+    # Before a store to an attribute of an attribute, as in self._engine.kind, comes the load of that one.
+    return [step.argval for before, step in steps if step.opname == "STORE_ATTR" and before.opname != "LOAD_ATTR"]
 
 
 def members(name, cls):
@@ -73,14 +78,16 @@ def members(name, cls):
     for key in {key for base in ours for key in (*vars(base), *inspect.get_annotations(base), *set_by_init(base))}:
         if not key.startswith("_") or key in _PROTOCOLS:
             yield f"{name}.{key}"
-            if not key.startswith("_") and inspect.isroutine(value := getattr(cls, key, None)) and callable(value):
+            has_parameters = not key.startswith("_") or key == "__call__"
+            if has_parameters and inspect.isroutine(value := getattr(cls, key, None)) and callable(value):
                 yield from parameters(f"{name}.{key}", value)
 
 
 # The classes that users make themselves. The others come from perfev, which is free to change how it makes them.
 CONSTRUCTED = {
     *("Counters", "Sampler", "Process", "Thread", "Command", "Cpus", "Cgroup", "Host", "Attr", "Event", "Group"),
-    *("Encoding", "Columns", "Ragged", "Labels", "Symbolizer", "DataSource", "PerfFd"),
+    *("Encoding", "Columns", "Ragged", "Labels", "Symbolizer", "DataSource", "PerfFd", "Formula", "Metrics"),
+    "Regions",
 }
 
 
@@ -137,9 +144,9 @@ def flags():
     with mock.patch.object(
         Parser, "__init__", lambda self, *args, **more: (real(self, *args, **more), made.append(self))[0]
     ):
-        for command in cli._COMMANDS:
+        for command in [*cli._COMMANDS, "mem record", "mem report", "c2c record"]:
             with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
-                cli.main([command, "--help"])
+                cli.main([*command.split(), "--help"])
     for parser in made:
         yield f"$ {parser.prog}"
         for action in parser._actions:
@@ -149,8 +156,17 @@ def flags():
                 yield f"$ {parser.prog} {action.option_strings[-1]} = {action.default!r}"
 
 
+def plugin():
+    parser = mock.Mock()
+    pytest_plugin.pytest_addoption(parser)
+    for call in [*parser.getgroup().addoption.call_args_list, *parser.addini.call_args_list]:
+        yield f"$ pytest {call.args[0]}"
+    yield from members("<PerfBudget>", budget.PerfBudget)
+    yield from members("<Budget>", budget.Budget)
+
+
 def public_api():
-    return {*library(perfev), *returned(), *flags(), *public_tables.columns()}
+    return {*library(perfev), *returned(), *flags(), *plugin(), *public_tables.columns()}
 
 
 def test_nothing_has_gone():

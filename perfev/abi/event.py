@@ -61,7 +61,7 @@ class Event(Frozen):
     unit: str
     max_precise: bool
     """perf's ``:P``: open with the highest ``precise_ip`` that works. A vendor's table can ask for it too."""
-    has_default_period: bool
+    _has_default_period: bool
     """Its ``sample_period`` is only what a vendor's table suggests. A Sampler's own rate overrides it."""
     filter: str | None
     """A tracepoint or address filter, in the kernel's syntax."""
@@ -84,11 +84,11 @@ class Event(Frozen):
         tracepoint: str | None = None,
         probe: str | None = None,
         watched: object = None,
-        has_default_period: bool = False,
+        _has_default_period: bool = False,
     ) -> None:
         self._set(name=name, encodings=encodings, scale=scale, unit=unit, max_precise=max_precise)
         self._set(filter=filter, tracepoint=tracepoint, probe=probe, watched=watched)
-        self._set(has_default_period=has_default_period)
+        self._set(_has_default_period=_has_default_period)
 
     def _compared(self) -> tuple[object, ...]:
         """The watched object can be an array, which neither hashes nor compares as one value."""
@@ -111,7 +111,7 @@ class Event(Frozen):
         encodings = tuple(encoding._with(attr=change(encoding.attr)) for encoding in self.encodings)
         rates = [(each.attr.sample_period, each.attr.freq) for each in encodings]
         keeps_rate = rates == [(attr.sample_period, attr.freq) for attr in self.attrs]
-        return self._with(encodings=encodings, has_default_period=self.has_default_period and keeps_rate)
+        return self._with(encodings=encodings, _has_default_period=self._has_default_period and keeps_rate)
 
     def replace(self, **fields: int) -> Self:
         """A copy with some fields changed, for every PMU.
@@ -120,7 +120,7 @@ class Event(Frozen):
         """
         changed = self.map_attrs(lambda attr: attr.replace(**fields))
         return changed._with(
-            has_default_period=changed.has_default_period and "sample_period" not in fields,
+            _has_default_period=changed._has_default_period and "sample_period" not in fields,
             max_precise=changed.max_precise and fields.get("precise_ip") != 0,
         )
 

@@ -12,7 +12,7 @@ from perfev.tables.arrays import Array, Labels
 PYTHON = "python"
 """The kind of a Python frame."""
 DEFAULT_KEYS = "dso", "symbol"
-"""What totals go by. This very object stands for no choice, so that Python lines can take its place."""
+"""What totals go by if there is no choice, and there are no Python lines to take their place."""
 _SOURCE_CODE_KEYS = {"symbol", "srcline", "file", "line"}
 _MACHINE_CODE_KEYS = {"dso", "path", "offset", "address", "kernel", "kind"}
 

@@ -48,7 +48,7 @@ class Totals(NamedTuple):
 
 def top(
     samples: Samples | Recording,
-    by: str | Sequence[str] = DEFAULT_KEYS,
+    by: str | Sequence[str] | None = None,
     *,
     event: str | None = None,
     weight: str = "period",
@@ -60,9 +60,9 @@ def top(
     added together. With several, the table starts with an ``event`` column and has the rows of one after those of
     another, and a share is of its own event.
 
-    Where stacks have Python frames, the default ``by`` is "symbol" and "srcline", and a sample counts for its innermost
-    Python frame, with all the native code below that. Ask for "dso" too to get the native code. Wall time is by
-    default also split by ``off_cpu``.
+    The default ``by`` is "dso" and "symbol". Where stacks have Python frames it is "symbol" and "srcline", and a sample
+    counts for its innermost Python frame, with all the native code below that. Ask for "dso" too to get the native
+    code. Wall time is by default also split by ``off_cpu``.
 
     :param samples: samples or a Recording. A Recording is symbolized first if ``by`` calls for that, with lines
         if it calls for those.
@@ -81,7 +81,7 @@ def top(
 
 def ranked(
     samples: Samples | Recording,
-    by: str | Sequence[str],
+    by: str | Sequence[str] | None,
     event: str | None,
     weight: str,
     *,
@@ -95,7 +95,7 @@ def ranked(
     if not isinstance(samples, Samples):
         raise TypeError(f"top() takes samples or a Recording, not {type(samples).__name__}")
     samples = samples_of_event(samples, event)
-    is_default = by is DEFAULT_KEYS
+    is_default = by is None
     is_python = has_python_frames(samples) and (is_default or asks_for_python(names))
     missing = MissingStacks()
     if is_python and isinstance(samples, Symbolized):
@@ -115,7 +115,9 @@ def ranked(
     return table
 
 
-def key_names(by: str | Sequence[str]) -> list[str]:
+def key_names(by: str | Sequence[str] | None) -> list[str]:
+    if by is None:
+        return list(DEFAULT_KEYS)
     if isinstance(by, int):
         raise TypeError(f"by names columns; for the first {by} rows, write top()[:{by}]")
     return by.replace(",", " ").split() if isinstance(by, str) else list(by)

@@ -32,7 +32,7 @@ class Formula(Frozen):
     threshold: str | None
 
     def __init__(
-        self, name: str, expression: str, unit: str = "", *, scale: float = 1.0, threshold: str | None = None
+        self, name: str, expression: str, *, unit: str = "", scale: float = 1.0, threshold: str | None = None
     ) -> None:
         for text in name, expression, unit, "" if threshold is None else threshold:
             if not isinstance(text, str):

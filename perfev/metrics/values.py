@@ -212,10 +212,10 @@ class MetricValues(Results[MetricValue]):
 
     def _table(self, most_rows: int = _SHOWN) -> TextTable:
         rows = [row.cells() for row in self._rows()]
-        footer = f"... {len(rows):,} rows in all; table() has them all" if len(rows) > most_rows else ""
+        footer = f"... {len(rows):,} rows in all; to_dict() has them all" if len(rows) > most_rows else ""
         header = "value", "", "metric", "spread", "cores", "notes"
         return TextTable("", header, rows[:most_rows], "><<><<", footer, UNCUT).without_empty_columns()
 
-    def table(self) -> str:
+    def _whole_text(self) -> str:
         """The whole table as text, however many rows it has."""
         return self._table(UNCUT).text()

@@ -7,18 +7,17 @@ import numpy as np
 from perfev import lbr
 from perfev._util.text import printable, shortened
 from perfev.errors import EventError
-from perfev.plot.figures import new_axes
+from perfev.plot.figures import check_limit, new_axes
 from perfev.records.columns import Columns
 from perfev.records.recording import Recording
 
 if TYPE_CHECKING:
     from perfev.analysis.symbolized import Symbolized
 
-_MOST_BARS = 100
 _LONGEST_NAME = 40
 
 
-def mispredictions(recording: "Recording | Symbolized", *, limit: int = 15, ax: Any = None) -> Any:
+def mispredictions(recording: "Recording | Symbolized", *, limit: int = 20, ax: Any = None) -> Any:
     """Plot the branches that are most often mispredicted, each with its rate, and return the Axes.
 
     :param recording: as for :func:`perfev.lbr.mispredictions`.
@@ -27,7 +26,7 @@ def mispredictions(recording: "Recording | Symbolized", *, limit: int = 15, ax: 
 
     >>> perfev.plot.mispredictions(recording).figure.savefig("mispredictions.png")
     """
-    _check_limit(limit)
+    check_limit(limit)
     table = lbr.mispredictions(recording)
     top = table[table["mispredicted"] > 0][:limit]
     if not len(top):
@@ -36,7 +35,7 @@ def mispredictions(recording: "Recording | Symbolized", *, limit: int = 15, ax: 
     return _bars(top, "mispredicted", [_place(row) for row in top], notes, ax)
 
 
-def block_cycles(recording: "Recording | Symbolized", *, limit: int = 15, ax: Any = None) -> Any:
+def block_cycles(recording: "Recording | Symbolized", *, limit: int = 20, ax: Any = None) -> Any:
     """Plot the runs of code with the most cycles, each with its mean, and return the Axes.
 
     :param recording: as for :func:`perfev.lbr.block_cycles`.
@@ -45,18 +44,13 @@ def block_cycles(recording: "Recording | Symbolized", *, limit: int = 15, ax: An
 
     >>> perfev.plot.block_cycles(recording).figure.savefig("blocks.png")
     """
-    _check_limit(limit)
+    check_limit(limit)
     table = lbr.block_cycles(recording)
     top = table[table["cycles"] > 0][:limit]
     if not len(top):
         raise EventError("these samples have no run of code between two taken branches")
     names = [f"{_place(row)} to {_end(row)}" for row in top]
     return _bars(top, "cycles", names, [f"{mean:,.1f} each" for mean in top["mean_cycles"].tolist()], ax)
-
-
-def _check_limit(limit: int) -> None:
-    if not 0 < limit <= _MOST_BARS:
-        raise EventError(f"a plot has room for 1 to {_MOST_BARS} bars, not {limit:,}")
 
 
 def _place(row: dict[str, Any]) -> str:

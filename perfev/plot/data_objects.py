@@ -7,14 +7,13 @@ import numpy as np
 from perfev import mem
 from perfev._util.text import shortened
 from perfev.errors import EventError
-from perfev.plot.figures import new_axes
+from perfev.plot.figures import check_limit, new_axes
 from perfev.records.columns import Columns
 from perfev.records.recording import Recording
 
 if TYPE_CHECKING:
     from perfev.analysis.memory.contended import Contention
 
-_MOST_BARS = 20
 _MOST_THREADS = 32
 _LONGEST_NAME = 44
 _KINDS = "buffer", "static", "heap", "stack", "anonymous", "file", "kernel", "unknown"
@@ -22,16 +21,18 @@ _KINDS = "buffer", "static", "heap", "stack", "anonymous", "file", "kernel", "un
 _PLAIN_TEXT = {"parse_math": False, "usetex": False}
 
 
-def objects(table: Recording | Columns, *, ax: Any = None) -> Any:
-    """Plot the 20 costliest objects, by latency if there is any and otherwise by samples. Return the Axes.
+def objects(table: Recording | Columns, /, *, limit: int = 20, ax: Any = None) -> Any:
+    """Plot the costliest objects, by latency if there is any and otherwise by samples. Return the Axes.
 
     :param table: a recording, or rows of what :func:`perfev.mem.by_object` or ``huge_page_gains`` gives.
+    :param limit: how many objects to show, up to 100.
     :param ax: the matplotlib Axes to draw on. By default it makes a new figure.
 
     Example::
 
         perfev.plot.objects(mem.by_object(recording, {"weights": weights})).figure.savefig("objects.png")
     """
+    check_limit(limit)
     if isinstance(table, Recording):
         table = mem.by_object(table)
     if not (isinstance(table, Columns) and all(name in table for name in ("object", "kind", "samples"))):
@@ -39,7 +40,7 @@ def objects(table: Recording | Columns, *, ax: Any = None) -> Any:
     if not len(table):
         raise EventError("there is no object to plot; minor-faults and mem.loads() give addresses")
     measure = "latency" if "latency" in table else "samples"
-    shown = table[np.argsort(-table[measure].astype(float), kind="stable")[:_MOST_BARS]]
+    shown = table[np.argsort(-table[measure].astype(float), kind="stable")[:limit]]
     ax = ax or new_axes(1, 1.4 + 0.3 * len(shown))[0]
     for colour, kind in enumerate(_KINDS):
         if len(rows := np.flatnonzero(shown["kind"] == kind)):
@@ -67,7 +68,7 @@ def _bar_names(table: Columns) -> list[str]:
     return names
 
 
-def contention(lines: "Recording | Contention", *, ax: Any = None) -> Any:
+def contention(lines: "Recording | Contention", /, *, ax: Any = None) -> Any:
     """Plot which thread loads and stores at which offset of one cache line, and return the Axes.
 
     Marks above each other are true sharing. Marks that each have a column to themselves are false sharing.

@@ -6,20 +6,20 @@ import numpy as np
 
 from perfev import pebs
 from perfev.errors import EventError
-from perfev.plot.figures import new_axes
+from perfev.plot.figures import check_limit, new_axes
 from perfev.records.recording import Recording
 
-_MOST_BARS = 20
 
-
-def attribution(recording: Recording, *, ax: Any = None) -> Any:
-    """Plot the samples of the 20 busiest processes, with the part that may be another task's. Return the Axes.
+def attribution(recording: Recording, *, limit: int = 20, ax: Any = None) -> Any:
+    """Plot the samples of the busiest processes, with the part that may be another task's. Return the Axes.
 
     :param recording: as for :func:`perfev.pebs.inspect`, with the field ``tid``.
+    :param limit: how many processes to show, up to 100.
     :param ax: the matplotlib Axes to draw on. By default it makes a new figure.
 
     >>> perfev.plot.attribution(perfev.load("perf.data")).figure.savefig("pids.png")
     """
+    check_limit(limit)
     suspect = pebs.inspect(recording).suspect
     samples = recording.samples
     if "pid" not in samples:
@@ -30,7 +30,7 @@ def attribution(recording: Recording, *, ax: Any = None) -> Any:
     pids, processes, totals = np.unique(samples["pid"][has_pid], return_inverse=True, return_counts=True)
     doubted = np.bincount(processes[suspect[has_pid]], minlength=len(pids))
     trusted = totals - doubted
-    shown = np.argsort(-totals, kind="stable")[:_MOST_BARS]
+    shown = np.argsort(-totals, kind="stable")[:limit]
 
     ax = ax or new_axes(1, 1.4 + 0.3 * len(shown))[0]
     rows = np.arange(len(shown))

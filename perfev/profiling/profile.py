@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from perfev._util.text import counted, printable, shortened
 from perfev.abi.event import EventLike
 from perfev.analysis.exports.flame import framed
-from perfev.analysis.python_frames import DEFAULT_KEYS, from_the_cell_down
+from perfev.analysis.python_frames import from_the_cell_down
 from perfev.analysis.symbolized import Symbolized
 from perfev.analysis.symbolizer import symbolize
 from perfev.analysis.totals import key_names, needs_native_lines, ranked
@@ -78,9 +78,8 @@ class Profile:
         self._began_at = time.time()
         self._final_recording: Recording | None = None
         self._final_samples: Symbolized | None = None
-        self.sampler = best_sampler(events, target, keywords | {"output": self._recorded_path})
-        """The :class:`Sampler`, with which to ``wait`` for the target or to ``spawn`` it early."""
-        self._rates = rates_of(self.sampler._engine.events)
+        self._sampler = best_sampler(events, target, keywords | {"output": self._recorded_path})
+        self._rates = rates_of(self._sampler._engine.events)
 
     @property
     def method(self) -> str:
@@ -89,7 +88,7 @@ class Profile:
         >>> profile.method
         'cpu-clock at 999 Hz; Python and native stacks, by a signal handler'
         """
-        return f"{shortened(self._rates, _LONGEST_METHOD)}; {self.sampler.stack_method}"
+        return f"{shortened(self._rates, _LONGEST_METHOD)}; {self._sampler.stack_method}"
 
     @property
     def recording(self) -> Recording:
@@ -97,8 +96,8 @@ class Profile:
         if self._final_recording is not None:
             return self._final_recording
         if self._recorded_path is None:
-            return self.sampler.recording
-        if not self.sampler.closed:
+            return self._sampler.recording
+        if not self.closed:
             raise StateError("this profile goes to its output file, and can be read once it is closed")
         self._final_recording = load(self._recorded_path)
         return self._final_recording
@@ -108,7 +107,7 @@ class Profile:
         """The samples with their names and stacks, as from :func:`symbolize`. In a notebook they start at the cell."""
         if self._final_samples is not None:
             return self._final_samples
-        is_final = self.sampler.closed
+        is_final = self.closed
         samples = from_the_cell_down(symbolize(self.recording))
         if is_final:
             self._final_samples = samples
@@ -116,7 +115,7 @@ class Profile:
 
     def top(
         self,
-        by: str | Sequence[str] = DEFAULT_KEYS,
+        by: str | Sequence[str] | None = None,
         *,
         event: str | None = None,
         weight: str = "period",
@@ -142,7 +141,7 @@ class Profile:
     def _source_texts(self) -> SourceTexts:
         return SourceTexts(self._began_at)
 
-    def write(self, path: Destination, format: str | None = None) -> None:
+    def write(self, path: Destination, *, format: str | None = None) -> None:
         """Write the profile in the format that the file's name stands for.
 
         :param path: a name that ends in .html for a flame graph, .json for speedscope, .pb.gz for pprof, .folded,
@@ -163,21 +162,42 @@ class Profile:
 
     def start(self) -> None:
         """Start or resume sampling, without a ``with`` block."""
-        self.sampler.start()
+        self._sampler.start()
 
     def stop(self) -> None:
         """Pause sampling."""
-        self.sampler.stop()
+        self._sampler.stop()
+
+    def spawn(self) -> None:
+        """Run the Command now, and leave sampling stopped until :meth:`start`. That skips a program's start-up."""
+        self._sampler.spawn()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Block until the target ends or sampling is stopped.
+
+        :param timeout: the seconds after which it gives up and returns False.
+        """
+        return self._sampler.wait(timeout)
+
+    @property
+    def running(self) -> bool:
+        """Whether it has been started, and neither stopped nor closed since."""
+        return self._sampler.running
+
+    @property
+    def closed(self) -> bool:
+        """Whether :meth:`close`, or the end of the ``with`` block, has ended it."""
+        return self._sampler.closed
 
     def close(self) -> None:
         """End sampling, and write ``output``. A Command that is still running is killed."""
-        self.sampler.close()
-        if self._output and self.sampler.closed:
+        self._sampler.close()
+        if self._output and self.closed:
             self._output.finish(self.write)
 
     def __enter__(self) -> Self:
         try:
-            self.sampler.__enter__()
+            self._sampler.__enter__()
         except BaseException:
             self.close()
             raise
@@ -185,9 +205,9 @@ class Profile:
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         try:
-            self.sampler.__exit__(kind, *exception)
+            self._sampler.__exit__(kind, *exception)
         finally:
-            if self.sampler.closed:
+            if self.closed:
                 self.close()
 
     @property
@@ -195,12 +215,12 @@ class Profile:
         """A Sampler that never started writes no file."""
         if self._final_recording is not None:
             return True
-        return self.sampler.closed and (self._recorded_path is None or os.path.exists(self._recorded_path))
+        return self._sampler.closed and (self._recorded_path is None or os.path.exists(self._recorded_path))
 
     def __repr__(self) -> str:
         if self._has_results:
             return repr(self.top())
-        return f"<Profile, {'running' if self.sampler.running else 'stopped'}: {printable(self.method)}>"
+        return f"<Profile, {'running' if self.running else 'stopped'}: {printable(self.method)}>"
 
     def _repr_html_(self) -> str | None:
         if not self._has_results:

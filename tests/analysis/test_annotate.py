@@ -118,7 +118,7 @@ def test_each_line_has_its_share(known):
     listing = analysis.annotate(known, "holder", context=1)
     assert shares(listing) == {SHORT: 0.25, LONG: 0.75}
     assert listing["line"].tolist() == [SHORT - 1, SHORT, LONG, LONG + 1]
-    assert listing["text"].tolist() == (SOURCES / "inlined.c").read_text().splitlines()[SHORT - 2 : LONG + 1]
+    assert listing["source"].tolist() == (SOURCES / "inlined.c").read_text().splitlines()[SHORT - 2 : LONG + 1]
     assert listing.notes == []
     assert str(listing).startswith("holder: 4 samples, 80.00% of cpu-clock\n")
     assert f" 75.00%          3      {LONG}      return first" in str(pickle.loads(pickle.dumps(listing)))
@@ -178,7 +178,7 @@ def test_source_that_has_moved(own_copy, tmp_path):
     (tmp_path / "src").rename(tmp_path / "checkout/src")
     (tmp_path / "checkout/inlined.c").write_text("a shorter ending of the path\n" * 30)
     listing = analysis.annotate(own_copy, "holder")
-    assert shares(listing) == {SHORT: 0.25, LONG: 0.75} and set(listing["text"]) == {""}
+    assert shares(listing) == {SHORT: 0.25, LONG: 0.75} and set(listing["source"]) == {""}
     assert "say where the source is with source_dirs=" in str(listing)
     assert "return first" in str(analysis.annotate(own_copy, "holder", source_dirs=tmp_path / "checkout"))
 
@@ -189,7 +189,7 @@ def test_source_that_has_changed(own_copy, tmp_path):
     assert "its lines may have moved" in str(analysis.annotate(own_copy, "holder"))
     source.write_text("other\n" * SHORT)
     listing = analysis.annotate(own_copy, "holder")
-    assert set(listing["text"]) == {""} and f"it has no line {LONG}" in str(listing)
+    assert set(listing["source"]) == {""} and f"it has no line {LONG}" in str(listing)
 
 
 def make_huge(path):
@@ -211,7 +211,7 @@ def test_what_is_no_source_file_is_not_shown(own_copy, tmp_path, make, note):
     (tmp_path / "src/inlined.c").unlink()
     make(tmp_path / "src/inlined.c")
     listing = analysis.annotate(own_copy, "holder")
-    assert set(listing["text"]) == {""} and note in listing.notes[0]
+    assert set(listing["source"]) == {""} and note in listing.notes[0]
 
 
 def test_source_stays_text(own_copy, tmp_path):

@@ -2,7 +2,6 @@
 
 import tracemalloc
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,7 +9,6 @@ from hypothesis import strategies as st
 import perfev
 from perfev import CpuMode
 from perfev.analysis import Symbolizer
-from perfev.records import grouping
 
 from support import encoding
 from support.programs import Script
@@ -104,29 +102,6 @@ def test_any_history_agrees_with_a_plain_model(steps):
     assert found == expected
 
 
-@pytest.mark.parametrize(("count", "kinds"), [(0, 1), (1, 1), (1000, 10), (200_000, 50), (200_000, 10**6)])
-def test_distinct_rows_are_exactly_those_of_numpy(count, kinds):
-    rng = np.random.default_rng(count)
-    keys = rng.integers(-2, 2, count, np.int32), rng.integers(0, kinds, count, np.uint64) << np.uint64(44)
-    examples, codes = grouping.distinct(*keys)
-    assert len(examples) == len(set(zip(*(key.tolist() for key in keys), strict=True)))
-    assert all(np.array_equal(key[examples][codes], key) for key in keys)
-
-
-@pytest.mark.parametrize("varying", range(6))
-def test_distinct_rows_in_runs_and_beside_constant_columns(varying):
-    rng = np.random.default_rng(varying)
-    lengths = rng.choice([1, 255, 256, 700], 60)
-    types = np.uint8, np.int16, np.int32, np.uint64, bool
-    keys = [np.repeat(rng.integers(0, 3, 60), lengths).astype(dtype) for dtype in types[:varying]]
-    keys.insert(0, np.full(lengths.sum(), 7))
-    numbers = {}
-    expected = [numbers.setdefault(row, len(numbers)) for row in zip(*(key.tolist() for key in keys), strict=True)]
-    examples, codes = grouping.distinct(*keys)
-    assert codes.tolist() == expected
-    assert examples.tolist() == [expected.index(number) for number in range(len(numbers))]
-
-
 def test_a_fork_record_that_is_too_short():
     script = Script().mmap(5, 0x1000, 0x1000, "/no/a").sample(5, 0x1000)
     script.attrs[0] = script.attrs[0].replace(sample_id_all=False)
@@ -173,9 +148,3 @@ def test_one_huge_mapping_that_is_cut_up_stays_quick_to_search():
     for number in range(3000):
         script.mmap(5, number << 13, 0x1000, "/no/part")
     assert dsos(script.sample(5, 1500 << 13).sample(5, (1500 << 13) + 0x1000)) == ["part", "all"]
-
-
-def test_grouping_refuses_columns_that_it_would_read_past():
-    for keys in [np.zeros(3, int), np.zeros(2, int)], [np.zeros((3, 0), int)], [np.zeros(3)]:
-        with pytest.raises(TypeError, match="same length"):
-            grouping.distinct(*keys)

@@ -188,13 +188,13 @@ def test_perfprofile_names_cells_as_the_user_sees_them(shell):
         (f"In[{first}]:3", "memory[::mmap.PAGESIZE] = bytes(3000)"),
         (f"In[{second}]:4", "two[::mmap.PAGESIZE] = bytes(2000)"),
     ]
-    profile.write(folded := io.BytesIO(), "folded")
+    profile.write(folded := io.BytesIO(), format="folded")
     assert re.search(
         rf"^[^;]+;<module> \(In\[{second}\]:3\);fill \(In\[{first}\]:3\)", folded.getvalue().decode(), re.M
     )
     assert (
         "    memory[::mmap.PAGESIZE] = bytes(3000)"
-        in perfev.analysis.annotate(profile.samples, "fill")["text"].tolist()
+        in perfev.analysis.annotate(profile.samples, "fill")["source"].tolist()
     )
 
     third = stored("pass\n%perfprofile -q -t -e minor-faults:u -v kept three[::mmap.PAGESIZE] = bytes(1000)")

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
 import time
 
@@ -48,6 +49,18 @@ def test_a_number_is_no_key(finished):
         finished.top(5)
 
 
+def test_it_is_driven_as_a_sampler_is():
+    command = perfev.Command(["sh", "-c", "read line"], stdin=subprocess.PIPE)
+    profile = perfev.profile(target=command, call_graph=None)
+    profile.spawn()
+    assert command.process.poll() is None and not profile.running
+    with profile:
+        assert profile.running and not profile.wait(0.01)
+        command.process.stdin.close()
+        assert profile.wait(30) and not profile.closed
+    assert profile.closed and not profile.running
+
+
 def test_the_users_choices_stay():
     with perfev.profile("minor-faults:u", period=10, call_graph="fp", target=perfev.Thread()) as profile:
         pass
@@ -70,7 +83,7 @@ def test_the_format_follows_the_name(finished, tmp_path):
     assert sum(int(line.split()[-1]) for line in (tmp_path / "a.folded").read_text().splitlines()) == total
     assert len(pyarrow.parquet.read_table(tmp_path / "a.parquet")) == count
     assert len(perfev.load(tmp_path / "a.data").samples) == count
-    finished.write(file := io.BytesIO(), "folded")
+    finished.write(file := io.BytesIO(), format="folded")
     assert file.getvalue() == (tmp_path / "a.folded").read_bytes()
     with pytest.raises(perfev.EventError, match=r"'a.svg' does not tell the format.*\.html"):
         finished.write(tmp_path / "a.svg")

@@ -70,7 +70,7 @@ def test_the_report_over_batches(app):
 
 
 def test_annotate(app):
-    assert rows(analysis.annotate(app, "load", context=0), "text") == [("    copy()", 50), ("    add()", 25)]
+    assert rows(analysis.annotate(app, "load", context=0), "source") == [("    copy()", 50), ("    add()", 25)]
     assert rows(analysis.annotate(app, "main", context=0), "line") == [(2, 5)]
     assert rows(analysis.annotate(app, "main", context=0, inclusive=True), "line") == [(2, 80)]
     with pytest.raises(perfev.EventError, match="lines=True"):
@@ -80,4 +80,4 @@ def test_annotate(app):
 def test_annotate_a_cell_that_is_in_no_file(monkeypatch):
     monkeypatch.setitem(linecache.cache, "<cell-1>", (0, None, ["def f():\n", "    work()\n"], "<cell-1>"))
     listing = analysis.annotate(samples_with((5, 1, "f <cell-1>:2")), "f")
-    assert (listing["text"].tolist(), listing.notes) == (["def f():", "    work()"], [])
+    assert (listing["source"].tolist(), listing.notes) == (["def f():", "    work()"], [])

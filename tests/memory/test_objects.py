@@ -190,7 +190,7 @@ def test_a_programs_variables_heap_and_stacks(flags):
     path = program(*flags)
     recording, tids = record_program(path)
     table = mem.by_object(recording)
-    variables = {row["object"]: (row["samples"], row["bytes"]) for row in table[table["file"] == str(path)]}
+    variables = {row["object"]: (row["samples"], row["bytes"]) for row in table[table["object_file"] == str(path)]}
     # The kernel has already touched the page in which the file ends, which may be the last of "filled".
     assert variables["filled"] in ((20, 20 * PAGE), (19, 20 * PAGE))
     assert (variables["zeroed"], variables["hidden"]) == ((30, 30 * PAGE), (10, 10 * PAGE))
@@ -210,7 +210,7 @@ def test_after_an_exec_the_same_addresses_are_another_programs():
     first, second = program("-no-pie"), program("-no-pie", "-Dzeroed=renamed", name="second")
     table = mem.by_object(record_program(first, second)[0])
     rows = [row for row in table if row["object"] in ("zeroed", "renamed")]
-    assert sorted((row["object"], row["file"], row["samples"]) for row in rows) == [
+    assert sorted((row["object"], row["object_file"], row["samples"]) for row in rows) == [
         ("renamed", str(second), 30),
         ("zeroed", str(first), 30),
     ]

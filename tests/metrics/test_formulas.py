@@ -181,7 +181,7 @@ def test_bad_names_are_refused_at_opening(host):
 
 
 def test_formulas_use_each_other_without_their_scales(host):
-    half = Formula("half", r"cs / page\-faults * 2", "%", scale=100, threshold="half > 0.4 & cs:u")
+    half = Formula("half", r"cs / page\-faults * 2", unit="%", scale=100, threshold="half > 0.4 & cs:u")
     values = read(plan(host, half, Formula("twice", "2 * HALF"), Formula("cs", "cs")), COUNTS)
     assert (values["half"].value, values["half"].unit, values["half"].exceeds_threshold) == (50, "%", True)
     assert (values["twice"].value, values["twice"].exceeds_threshold, values["cs"].value) == (1, None, 2)

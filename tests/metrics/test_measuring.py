@@ -16,9 +16,9 @@ from support.workload import PAGE, SLACK, Pages, toucher
 
 pytestmark = needs("perf_event", "workload")
 
-TOUCHED = Formula("touched", rf"minor\-faults * {PAGE}", "MiB", scale=2**-20, threshold=f"touched > 500 * {PAGE}")
+TOUCHED = Formula("touched", rf"minor\-faults * {PAGE}", unit="MiB", scale=2**-20, threshold=f"touched > 500 * {PAGE}")
 FAULTS = Formula("faults", r"minor\-faults")
-ELAPSED = Formula("elapsed", "duration_time", "s")
+ELAPSED = Formula("elapsed", "duration_time", unit="s")
 
 
 def about(faults):

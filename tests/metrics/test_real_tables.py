@@ -111,7 +111,7 @@ def test_top_down_from_the_tables_is_in_fractions(tmp_path, model, counted):
 
 def test_deeper_levels_are_a_tree(tmp_path):
     planned = plan(host_with(tmp_path, "x86/icelakex"), "topdown3")
-    lines = read(planned, collections.defaultdict(lambda: 100)).table().splitlines()
+    lines = read(planned, collections.defaultdict(lambda: 100))._whole_text().splitlines()
     names = [re.search(r"(?:%|no value   )  ([| -]*\w+)", line)[1] for line in lines[1:]]
     assert names[:2] == ["tma_backend_bound", "|- tma_core_bound"]
     assert {name for name in names if not name.startswith("|")} == {f"tma_{name}" for name in LEVEL_1}

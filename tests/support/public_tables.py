@@ -10,7 +10,7 @@ import numpy as np
 import perfev
 from perfev import Attr, BranchSampleType, ReadFormat, SampleType, analysis, lbr, mem
 
-from support import ROOT, encoding, ibs, spe
+from support import ROOT, accesses, encoding, ibs, made_up_stacks, spe
 
 _NUMA_TOPOLOGY = 14
 
@@ -34,6 +34,13 @@ def _with_every_field():
     return perfev.load(io.BytesIO(file))
 
 
+def _contended():
+    script = accesses.Accesses(5)
+    source = accesses.HITM | accesses.TLB_MISS
+    script.access(5, accesses.DATA, source, latency=9, phys=1 << 20).access(5, accesses.DATA, accesses.L1_STORE, tid=6)
+    return script.recording()
+
+
 def tables():
     """Each table, by the expression that gives it."""
     recording = _with_every_field()
@@ -42,6 +49,8 @@ def tables():
         warnings.simplefilter("ignore", perfev.PerfevWarning)  # random addresses have no names
         symbolized = perfev.symbolize(recording)
         traced = perfev.load(ROOT / "tests/perfdata/version-1.data")
+        contended = _contended()
+        python = made_up_stacks.samples_with((5, 10, "start;main /no/app.py:2"))
         return {
             "Recording.samples": recording.samples,
             "Recording.trace()": traced.trace("syscalls:sys_enter_close"),
@@ -56,6 +65,15 @@ def tables():
             "pages()": perfev.pages(np.ones(1 << 14)),
             "lbr.hot_edges()": lbr.hot_edges(recording),
             "lbr.basic_blocks()": lbr.basic_blocks(recording),
+            "lbr.mispredictions()": lbr.mispredictions(symbolized),
+            "lbr.block_cycles()": lbr.block_cycles(symbolized),
+            "analysis.top() of Python": analysis.top(python),
+            "analysis.annotate()": analysis.annotate(python, "main"),
+            "compare()": perfev.compare(python, python),
+            "mem.by_object()": mem.by_object(contended),
+            "mem.huge_page_gains()": mem.huge_page_gains(contended),
+            "mem.contention()": mem.contention(contended),
+            "mem.contention().accesses": mem.contention(contended).accesses,
             "mem.data_sources()": mem.data_sources(recording),
             "mem.latency_by_level()": mem.latency_by_level(recording),
             "mem.spe_operations()": mem.spe_operations(perfev.load(io.BytesIO(spe.busy_machine(rounds=1)[0].file()))),

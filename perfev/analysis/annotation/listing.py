@@ -23,10 +23,10 @@ class Annotation(Columns):
     """The lines of a function that have samples, and those around them. It prints as a listing.
 
     The columns are ``event``, ``dso``, ``file``, ``line``, ``samples``, the sum of the weight, its ``share`` of the
-    function's total, and the line's ``text``. Samples with no known line are in a row with line 0.
+    function's total, and the line's ``source``. Samples with no known line are in a row with line 0.
 
     >>> lines = perfev.analysis.annotate(samples, "parse")
-    >>> lines[lines["share"].argmax()]["text"]
+    >>> lines[lines["share"].argmax()]["source"]
     '    while (*at != end) at++;'
     """
 
@@ -50,7 +50,7 @@ class Annotation(Columns):
             elif last["line"] and row["line"] != last["line"] + 1:
                 yield _Row(_GAP)
             share, count = (f"{row['share']:.2%}", f"{row['samples']:,}") if row["samples"] else ("", "")
-            text = printable(row["text"].expandtabs())
+            text = printable(row["source"].expandtabs())
             yield _Row(f"{share:>7}  {count:>9}  {row['line'] or '?':>6}  {text}".rstrip(), row["share"])
             last = row
         if self.notes:

@@ -22,7 +22,7 @@ from perfev.records.recording import Recording
 from perfev.tables.arrays import Array, Column, Labels, Ragged
 from perfev.targets import Path
 
-_COLUMNS = "event", "dso", "file", "line", "samples", "share", "text"
+_COLUMNS = "event", "dso", "file", "line", "samples", "share", "source"
 
 
 class _Section(NamedTuple):
@@ -224,7 +224,7 @@ def _with_source(
         "samples": np.array([total.samples for _, _, total, _ in rows], np.int64),
         weight: np.array([total.weight for _, _, total, _ in rows]),
         "share": np.array([total.weight / (of_function[section.event].weight or 1) for section, _, total, _ in rows]),
-        "text": Labels.of([text for _, _, _, text in rows]),
+        "source": Labels.of([text for _, _, _, text in rows]),
     }
     result = Annotation(columns, formats={"share": "percent"})
     result.notes = list(dict.fromkeys(notes))

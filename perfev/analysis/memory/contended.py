@@ -10,7 +10,7 @@ from perfev.tables.printing import MAX_CELL, TextTable
 _LINES_IN_DETAIL = 2
 _MOST_ROWS = 10
 _LINE_COLUMNS = (
-    *("line", "object", "sharing", "contended", "share", "mean_latency", "loads", "stores", "readers", "writers"),
+    *("rank", "object", "sharing", "contended", "share", "mean_latency", "loads", "stores", "readers", "writers"),
     *("processes", "address", "phys_addr"),
 )
 _ACCESS_COLUMNS = (
@@ -38,22 +38,22 @@ class Contention(Columns):
 
     @property
     def accesses(self) -> Columns:
-        """A row for each ``line``, ``offset``, thread and place in the code, with its loads and stores."""
-        return self._all_accesses[np.isin(self._all_accesses["line"], self["line"], kind="table")]
+        """A row for each line's ``rank``, ``offset``, thread and place in the code, with its loads and stores."""
+        return self._all_accesses[np.isin(self._all_accesses["rank"], self["rank"], kind="table")]
 
     def _text_tables(self, most_lines: int, in_detail: int, most_accesses: int, max_cell: int) -> list[TextTable]:
         """The lines, and then the accesses of each of the first ones."""
         title = f"{self._title}: none" if not len(self) and ";" not in self._title else self._title
         footer = f"... {len(self):,} lines in all" if len(self) > most_lines else ""
         tables = [_text_table(self[:most_lines], _LINE_COLUMNS, max_cell)._replace(title=title, footer=footer)]
-        lines = self._all_accesses["line"]
+        lines = self._all_accesses["rank"]
         names = [name for name in _ACCESS_COLUMNS if _IMPLIED_BY.get(name) not in self._all_accesses.columns]
         for line in self[: min(in_detail, most_lines)]:
-            accesses = self._all_accesses[slice(*lines.searchsorted([line["line"], line["line"] + 1]))]
+            accesses = self._all_accesses[slice(*lines.searchsorted([line["rank"], line["rank"] + 1]))]
             busiest = np.lexsort([-accesses["loads"], -accesses["stores"] - accesses["contended"]])[:most_accesses]
             table = _text_table(accesses[np.sort(busiest)], names, max_cell)
             footer = f"... {len(accesses):,} rows in all" if len(accesses) > most_accesses else ""
-            tables.append(table._replace(title=f"line {line['line']} at {line['address']:#x}", footer=footer))
+            tables.append(table._replace(title=f"line {line['rank']} at {line['address']:#x}", footer=footer))
         return tables
 
     def _shown(self) -> list[TextTable]:

@@ -64,7 +64,7 @@ class _Accesses(NamedTuple):
     """The samples in contended lines, added up by line, offset, thread and code."""
 
     described: Columns
-    """For each: the line, the offset, the object, the thread and the code."""
+    """For each: the line, the offset, the object, the thread and the code. The lines are not ranked yet."""
     counts: dict[str, Array]
     """Those of _COUNTS, and "writes", "timed" and "latency". The last two are of the contended loads."""
     addresses: Array
@@ -144,7 +144,7 @@ def _accesses(
         named = symbolizer(data.recording.select(rows[examples]))
 
     found = objects.table[numbers[examples]]
-    columns: dict[str, Column] = {"line": lines[examples], "offset": offsets[examples]}
+    columns: dict[str, Column] = {"rank": lines[examples], "offset": offsets[examples]}
     columns |= {"object": found["object"], "kind": found["kind"]}
     columns["object_offset"] = np.where(found.valid("address"), addresses[examples] - found["address"], np.uint64(0))
     columns |= {name: named[name] for name in ("pid", "tid", "comm", "ip", "symbol", "dso")}
@@ -179,7 +179,7 @@ def _accesses(
 def _tables(accesses: _Accesses, line_size: int) -> Contention:
     """The lines with the most contended loads come first, and are numbered in that order."""
     described, figures = accesses.described, accesses.counts
-    firsts, lines = distinct(described["line"])
+    firsts, lines = distinct(described["rank"])
     count = len(firsts)
     ranking = np.lexsort([accesses.addresses[firsts], -sums(lines, figures["contended"], count)])
     lines = np.argsort(ranking)[lines]
@@ -197,7 +197,7 @@ def _tables(accesses: _Accesses, line_size: int) -> Contention:
     np.bitwise_or.at(of_line, lines, sharing)
 
     columns: dict[str, Any] = {
-        "line": np.arange(count),
+        "rank": np.arange(count),
         "object": described["object"][leaders],
         "kind": described["kind"][leaders],
         "sharing": Labels(of_line, _SHARING),
@@ -215,7 +215,7 @@ def _tables(accesses: _Accesses, line_size: int) -> Contention:
     valid = {"mean_latency": totals["timed"] > 0, "phys_addr": physical != 0}
     table = Contention(columns, valid=valid, formats={"share": "percent"})
     table._all_accesses = described.with_columns(
-        line=lines,
+        rank=lines,
         sharing=Labels(sharing, _SHARING),
         mean_latency=figures["latency"] / np.maximum(figures["timed"], 1),
         timed=figures["timed"],
@@ -256,7 +256,7 @@ def _count_distinct(lines: Array, values: Array, keep: Array, count: int) -> Arr
 def coalesced(table: Contention, names: Sequence[str]) -> Contention:
     """The same lines. Of the columns that say who made an access, only ``names`` stay, and equal rows are added up."""
     accesses = table._all_accesses
-    kept = [name for name in ("line", "offset", "object", "object_offset", *names) if name in accesses]
+    kept = [name for name in ("rank", "offset", "object", "object_offset", *names) if name in accesses]
     keys = [accesses[name] for name in kept]
     examples, groups = distinct(*(key.codes if isinstance(key, Labels) else key for key in keys))
     count = len(examples)

@@ -59,7 +59,7 @@ def object_totals(data: DataMap, objects: Objects, by: Sequence[str], symbolizer
         table.add("srcline", Labels.of([short[text] for text in table.totals["srcline"]]))
     events = table.totals["event"].codes if "event" in table.totals else np.zeros(table.count, np.int32)
     _add_figures(table, samples, sources, events)
-    table.add_from(described, ["pid", "address", "bytes", "file"])
+    table.add_from(described, ["pid", "address", "bytes", "object_file"])
 
     order = result.order
     if "latency" in table.columns:

@@ -33,7 +33,7 @@ _NO_FILE = ""
 
 class Objects(NamedTuple):
     table: Columns
-    """The ``object``, ``kind``, ``pid``, ``address``, ``bytes`` and ``file`` of each. Some have no samples."""
+    """The ``object``, ``kind``, ``pid``, ``address``, ``bytes`` and ``object_file`` of each, with samples or not."""
     numbers: Array
     """For each sample, its row of ``table``. A sample without an address is in the unknown object of its process."""
 
@@ -83,11 +83,11 @@ class _Finder:
             "pid": np.array(pids, np.int32),
             "address": np.array(addresses, np.uint64),
             "bytes": np.array(sizes, np.uint64),
-            "file": Labels.of(files),
+            "object_file": Labels.of(files),
         }
         is_placed = np.array(sizes, bool)
         valid = {"pid": np.array(pids) >= 0, "address": is_placed, "bytes": is_placed}
-        return Columns(table, valid=valid | {"file": np.array(files, object) != _NO_FILE})
+        return Columns(table, valid=valid | {"object_file": np.array(files, object) != _NO_FILE})
 
     def _with_variables(self, of_location: Array, modules: Modules) -> Array:
         """The object of each sample, from that of each location."""

@@ -50,7 +50,7 @@ def on_each(pmus: list[Pmu], given: Terms, host: Host) -> Event:
         scale=encoded[0].scale,
         unit=encoded[0].unit,
         max_precise=any(each.must_be_precise for each in encoded),
-        has_default_period=any(each.has_default_period for each in encoded),
+        _has_default_period=any(each.has_default_period for each in encoded),
     )
 
 

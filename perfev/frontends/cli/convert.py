@@ -30,9 +30,7 @@ def _parser() -> Parser:
     add("-o", "--output", help="the file to write; '-' is standard output")
     add("--to", "--format", type=str.lower, choices=FORMATS, metavar="FORMAT", help=f"by default by ending: {_KNOWN}")
     add("-e", "--event", metavar="NAME", help="only the samples of this event")
-    add(
-        "--lines", "--inline", action="store_true", help="add source files and lines, and a frame for each inlined call"
-    )
+    add("--lines", action="store_true", help="add source files and lines, and a frame for each inlined call")
     add("--no-symbols", action="store_true", help="for Parquet: only the recorded columns, which is faster")
     add("--binary", metavar="FILE", help="for autofdo, llvm and bolt: the program or library that the profile is of")
     add_input_options(parser)

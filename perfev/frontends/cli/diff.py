@@ -38,7 +38,7 @@ def _parser() -> Parser:
     add("-s", "--sort", action=Collect, type=sort_keys, default="symbol", metavar="KEYS", help=keys)
     add("-e", "--event", metavar="NAME", help="only the samples of this event")
     add("--children", action="store_true", help="count a sample for each of its callers too")
-    add("--lines", "--inline", action="store_true", help="add a frame for each inlined call")
+    add("--lines", action="store_true", help="add a frame for each inlined call")
     add("--normalize", action="store_true", help="scale the old file to the total of the new one")
     drift = f"by how much the machine's speed may have changed; {100 * DRIFT:g} by default"
     add("--drift", type=percentage, default=100 * DRIFT, metavar="PERCENT", help=drift)

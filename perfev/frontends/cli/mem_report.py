@@ -35,7 +35,7 @@ from perfev.records.recording import Recording
 from perfev.tables.arrays import Array, Column, Labels, is_one_of
 
 _PERF_KEYS = {"symbol_daddr": "object", "dso_daddr": "object_file", "dcacheline": "line_address"}
-_OBJECT_KEYS = {"object": "object", "object_kind": "kind", "object_file": "file"}
+_OBJECT_KEYS = {"object": "object", "object_kind": "kind", "object_file": "object_file"}
 _OUTCOMES = {True: "hit", False: "miss", None: None}
 _SOURCE_KEYS: dict[str, Callable[[DataSource], str | None]] = {
     "mem": lambda source: source.where,

@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
     with contextlib.ExitStack() as at_the_end, workload:
         profile = open_profile(options, workload.target, options.output)
         at_the_end.callback(profile.close)  # after the workload, so that Ctrl-C can end a long export
-        with workload.running(profile.sampler):
+        with workload.running(profile._sampler):
             workload.wait_for_delay()
             if not workload.has_measured:
                 raise Error("the run ended within the delay of -D, so nothing was recorded and no file is written")

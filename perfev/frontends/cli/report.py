@@ -21,13 +21,20 @@ from perfev.records.samples import Samples
 _S = TypeVar("_S", bound=Samples)
 FRAME_KEYS = "dso", "symbol", "path", "offset", "kind", "address", *SOURCE_KEYS
 _SYMBOLIZED_KEYS = "comm", *FRAME_KEYS
-_PERF_KEYS = {"sym": "symbol", "srcfile": "file", "phys_daddr": "phys_addr", "daddr": "addr", "local_weight": "weight"}
+_OTHER_SPELLINGS = {
+    "level": "mem",
+    "sym": "symbol",
+    "srcfile": "file",
+    "phys_daddr": "phys_addr",
+    "daddr": "addr",
+    "local_weight": "weight",
+}
 _ALWAYS_SHOWN = "event", "overhead", "sample", "samples", "share", "period"
 
 
 def sort_keys(text: str) -> list[str]:
     """The columns for perf's sort keys, without those that every table has anyway."""
-    keys = [_PERF_KEYS.get(word, word) for word in words(text.lower().replace("-", "_"))]
+    keys = [_OTHER_SPELLINGS.get(word, word) for word in words(text.lower().replace("-", "_"))]
     return [key for key in keys if key not in _ALWAYS_SHOWN]
 
 

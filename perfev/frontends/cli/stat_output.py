@@ -65,7 +65,7 @@ class Printer:
             else:
                 print(f"\n{stat._table(len(stat)).text()}", file=self._file)
                 if stat.metrics:
-                    print(f"\n{stat.metrics.table()}", file=self._file)
+                    print(f"\n{stat.metrics._whole_text()}", file=self._file)
             self._is_first = False
         self._file.flush()
 

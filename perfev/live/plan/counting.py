@@ -41,7 +41,7 @@ def _attr(member: Member, group: PlannedGroup, target: Targets, host: Host) -> A
     sample_type = int(member.attr.sample_type) & ~int(SampleType.READ)
     precise_ip = 0 if member.event.max_precise else member.attr.precise_ip
     attr = member.attr.replace(read_format=read_format, sample_type=sample_type, precise_ip=precise_ip)
-    if member.event.has_default_period:
+    if member.event._has_default_period:
         attr = attr.replace(sample_period=0)
 
     # arm64 lets a thread read only the counters that were opened for that, and some CPUs refuse it for long ones.

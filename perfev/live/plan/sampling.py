@@ -123,7 +123,7 @@ class _Settings:
         encoding, attr = member.encoding, member.attr
         if member.event.max_precise:
             attr = attr.replace(precise_ip=drivers.highest_precision(encoding, pmu) if samples else 0)
-        if member.event.has_default_period and (self.options.period or self.options.frequency or not samples):
+        if member.event._has_default_period and (self.options.period or self.options.frequency or not samples):
             attr = attr.replace(sample_period=0)
         has_default_rate = samples and not (attr.sample_period or self.options.period or self.options.frequency)
         if samples:
