@@ -15,7 +15,7 @@ from perfev.events.syntax import EventText
 from perfev.host import Host
 
 
-def find_in_tables(text: EventText, host: Host) -> Found | None:
+def find_in_tables(text: EventText, host: Host) -> Found | EventError | None:
     from perfev.events.vendor.catalog import catalog_of, pmu_name
 
     catalog = catalog_of(host)
@@ -29,7 +29,12 @@ def find_in_tables(text: EventText, host: Host) -> Found | None:
     if not pmus:
         needed = f"the PMU {pmu_name(event.pmu)}" if event.pmu else "the CPU's hardware PMU"
         raise EventError(f"{event.name} is an event of {needed}, which this machine does not have")
-    return Found([on_each(pmus, [(event.name, None), *(text.terms or [])], host)], modifiers, [])
+    try:
+        return Found([on_each(pmus, [(event.name, None), *(text.terms or [])], host)], modifiers, [])
+    except EventError as error:
+        if event.problem and not host.tables:
+            return error  # libpfm4 may have the code that these tables cannot give
+        raise
 
 
 def entries(host: Host) -> Iterator[Entry]:
@@ -53,13 +58,16 @@ def entries(host: Host) -> Iterator[Entry]:
         yield by_name[name]
 
 
-def find_in_libpfm(text: EventText, host: Host) -> Found | None:
+def find_in_libpfm(text: EventText, host: Host) -> Found | EventError | None:
     from perfev.events import libpfm
 
     if not libpfm.speaks_for(host):
         return None
     parts, modifiers = split_off_modifiers(text)
-    attr = libpfm.lookup(":".join(parts))
+    try:
+        attr = libpfm.lookup(":".join(parts))
+    except EventError as error:
+        return error  # if the tables have the name, their reason says more
     if attr is None:
         return None
     # A vendor's code is for one core type, so unlike a raw code it does not go to every core PMU.
