@@ -79,10 +79,81 @@ def test_a_library_that_is_loaded_later_does_not_get_the_traps(tmp_path):
     assert touches_by_line(program.sample("minor-faults"), program) == {program.line("work"): about(100)}
 
 
+SETTER = """
+    #define _GNU_SOURCE
+    #include <errno.h>
+    #include <signal.h>
+    #include <stdio.h>
+    sighandler_t bsd_signal(int, sighandler_t);
+    int __sigaction(int, const struct sigaction *, struct sigaction *);
+
+    static int calls, was_blocked;
+    static int is_blocked(int number) {
+        sigset_t mask;
+        return !sigprocmask(SIG_BLOCK, NULL, &mask) && sigismember(&mask, number);
+    }
+    static void count(int number) { calls++, was_blocked = is_blocked(number); }
+    static const char *name_of(sighandler_t handler) {
+        if (handler == SIG_ERR) return errno == EINVAL ? "invalid" : "error";
+        return handler == count ? "count" : handler == SIG_DFL ? "default" : handler == SIG_HOLD ? "held" : "other";
+    }
+    static void show(int number) {
+        struct sigaction now;
+        sigaction(number, NULL, &now);
+        int flags = now.sa_handler == count ? now.sa_flags & (SA_RESTART | SA_RESETHAND | SA_NODEFER) : 0;
+        printf("%s %x %d\\n", name_of(now.sa_handler), flags, is_blocked(number));
+    }
+    void set(int n) { puts(name_of(CALL)), show(n); }
+    void send(int n) { raise(n), printf("%d %d\\n", calls, was_blocked), show(n), fflush(stdout); }
+"""
+
+
+@needs("program:cc")
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(f"{name}(n, count)" for name in ("__sysv_signal", "sysv_signal", "bsd_signal", "ssignal", "sigset")),
+        "(sigset(n, SIG_HOLD), show(n), sigset(n, count))",
+        "(sigignore(n) ? SIG_ERR : SIG_DFL)",
+        "(__sigaction(n, &(struct sigaction){.sa_handler = count}, NULL) ? SIG_ERR : SIG_DFL)",
+        "(signal(n, count), signal(n, SIG_ERR))",
+        "(signal(n, count), sysv_signal(n, SIG_ERR))",
+    ],
+)
+def test_each_way_to_set_a_handler_does_what_it_does_without_the_agent(call, tmp_path):
+    """In strict ISO C, glibc's headers turn ``signal`` into ``__sysv_signal``."""
+    argv = ["cc", "-w", "-shared", "-fPIC", f"-DCALL={call}", "-xc", "-", "-o", tmp_path / "own.so"]
+    subprocess.run(argv, input=SETTER, text=True, check=True)
+    code = f"""
+    import ctypes
+    own = ctypes.CDLL({str(tmp_path / "own.so")!r})
+    own.set(signal.SIGTRAP)
+    touch(100)  # work
+    own.send(signal.SIGTRAP)
+    own.set(signal.SIGUSR1)
+    own.send(signal.SIGUSR1)
+    """
+    program = Program(tmp_path, code)
+    assert touches_by_line(program.sample("minor-faults"), program) == {program.line("work"): about(100)}
+    assert program.output == subprocess.check_output([sys.executable, program.path], text=True)
+
+
+@needs("program:cc")
+def test_a_variable_with_the_name_of_such_a_function_is_left_alone(tmp_path):
+    (tmp_path / "owner.c").write_text("int sigset = 42;")
+    (tmp_path / "user.c").write_text("extern int sigset;\nint value(void) { return sigset; }")
+    for files in ["owner.c", "-o", "owner.so"], ["user.c", tmp_path / "owner.so", "-o", "user.so"]:
+        subprocess.run(["cc", "-shared", "-fPIC", *files], cwd=tmp_path, check=True)
+    program = Program(tmp_path, f"import ctypes\nprint(ctypes.CDLL({str(tmp_path / 'user.so')!r}).value())")
+    program.sample("minor-faults", env=os.environ | {"LD_PRELOAD": str(tmp_path / "owner.so")})
+    assert program.output == "42\n"
+
+
 def test_a_handler_that_takes_the_agents_place_ends_the_traps(tmp_path):
     code = """
     import ctypes
-    ctypes.CDLL(None).bsd_signal(signal.SIGTRAP, ctypes.c_void_p(1))
+    find = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p)(("dlsym", ctypes.CDLL(None)))
+    ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p)(find(None, b"signal"))(signal.SIGTRAP, 1)
     spin(0.6)
     """
     program = Program(tmp_path, code)

@@ -49,5 +49,8 @@ int take_signals(void);
 int are_faults_caught(void);
 int shared_sigaction(int number, const struct sigaction *action, struct sigaction *old);
 sighandler_t shared_signal(int number, sighandler_t handler);
+sighandler_t shared_sysv_signal(int number, sighandler_t handler);
+sighandler_t shared_sigset(int number, sighandler_t handler);
+int shared_sigignore(int number);
 
 void redirect_imports(void);

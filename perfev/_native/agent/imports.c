@@ -83,19 +83,36 @@ static const struct {
     const char *name;
     void *function;
 } replacements[] = {
-    {"sigaction", shared_sigaction}, {"signal", shared_signal}, {"execv", quiet_execv},
-    {"execve", quiet_execve},        {"execvp", quiet_execvp},  {"execvpe", quiet_execvpe},
-    {"execl", quiet_execl},          {"execle", quiet_execle},  {"execlp", quiet_execlp},
+    {"sigaction", shared_sigaction},
+    {"__sigaction", shared_sigaction},
+    {"signal", shared_signal},
+    {"bsd_signal", shared_signal},
+    {"ssignal", shared_signal},
+    {"sysv_signal", shared_sysv_signal},
+    {"__sysv_signal", shared_sysv_signal}, /* glibc's headers make this of `signal` in strict ISO C, as with -std=c11 */
+    {"sigset", shared_sigset},
+    {"sigignore", shared_sigignore},
+    {"execv", quiet_execv},
+    {"execve", quiet_execve},
+    {"execvp", quiet_execvp},
+    {"execvpe", quiet_execvpe},
+    {"execl", quiet_execl},
+    {"execle", quiet_execle},
+    {"execlp", quiet_execlp},
     {"fexecve", quiet_fexecve},
 };
+
+static int is_the_usual_one(void *library, const char *name) {
+    void *function = dlsym(library, name);
+    return function && function == dlsym(RTLD_DEFAULT, name);
+}
 
 /* Python calls it after it has loaded a library, and before it runs any function of that. */
 static void *covering_dlsym(void *library, const char *name) {
     redirect_imports();
     take_signals();
     for (size_t r = 0; r < sizeof replacements / sizeof *replacements; r++)
-        if (!strcmp(name, replacements[r].name) && dlsym(RTLD_DEFAULT, name) == dlsym(library, name))
-            return replacements[r].function;
+        if (!strcmp(name, replacements[r].name) && is_the_usual_one(library, name)) return replacements[r].function;
     return dlsym(library, name);
 }
 
@@ -128,7 +145,8 @@ static void redirect_table(const struct loaded_file *file, const Elf64_Rela *tab
     for (size_t i = 0; table && i < size / sizeof *table; i++) {
         if (!is_address_of_import(ELF64_R_TYPE(table[i].r_info))) continue;
         const Elf64_Sym *symbol = &file->symbols[ELF64_R_SYM(table[i].r_info)];
-        if (symbol->st_shndx != SHN_UNDEF) continue;
+        /* A program may well have a variable called `sigset`. */
+        if (symbol->st_shndx != SHN_UNDEF || ELF64_ST_TYPE(symbol->st_info) == STT_OBJECT) continue;
         const char *name = file->names + symbol->st_name;
         void **slot = (void **)(file->base + table[i].r_offset);
         for (size_t r = 0; r < sizeof replacements / sizeof *replacements; r++)

@@ -120,9 +120,34 @@ int shared_sigaction(int number, const struct sigaction *action, struct sigactio
     return 0;
 }
 
+static sighandler_t exchange_handler(int number, sighandler_t handler, int flags) {
+    struct sigaction action = {.sa_handler = handler, .sa_flags = flags}, old;
+    if (handler == SIG_ERR) {
+        errno = EINVAL;
+        return SIG_ERR;
+    }
+    return shared_sigaction(number, &action, &old) ? SIG_ERR : old.sa_handler;
+}
+
+/* The C library's own version also heeds what siginterrupt has said of a signal. */
 sighandler_t shared_signal(int number, sighandler_t handler) {
-    if (!is_shared(number)) return signal(number, handler);
-    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, old;
-    shared_sigaction(number, &action, &old);
-    return old.sa_handler;
+    return is_shared(number) ? exchange_handler(number, handler, SA_RESTART) : signal(number, handler);
+}
+
+/* The handler serves once, and the signal is not blocked while it runs. */
+sighandler_t shared_sysv_signal(int number, sighandler_t handler) {
+    return exchange_handler(number, handler, (int)(SA_RESETHAND | SA_NODEFER));
+}
+
+int shared_sigignore(int number) { return exchange_handler(number, SIG_IGN, 0) == SIG_ERR ? -1 : 0; }
+
+/* SIG_HOLD blocks the signal and keeps its handler. Anything else becomes the handler, and unblocks the signal. */
+sighandler_t shared_sigset(int number, sighandler_t handler) {
+    int holds = handler == SIG_HOLD;
+    struct sigaction action = {.sa_handler = handler}, old;
+    sigset_t only_this, blocked;
+    sigemptyset(&only_this);
+    if (sigaddset(&only_this, number) || shared_sigaction(number, holds ? NULL : &action, &old)) return SIG_ERR;
+    if (sigprocmask(holds ? SIG_BLOCK : SIG_UNBLOCK, &only_this, &blocked)) return SIG_ERR;
+    return sigismember(&blocked, number) ? SIG_HOLD : old.sa_handler;
 }
