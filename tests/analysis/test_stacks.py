@@ -9,6 +9,7 @@ from perfev import CallchainContext as Context
 from perfev.analysis import top
 
 from support import needs
+from support.callers import own_stacks
 from support.programs import STACK_FIELDS, Script, built, profile, stack_names
 
 KERNEL = 0xFFFFFFFF81000000
@@ -81,15 +82,39 @@ def test_deferred_user_parts_are_joined():
     assert samples["truncated"].tolist() == [False, False, True]
 
 
-@needs("perf_event", "root", "program:cc")
-def test_deferred_chains_of_this_kernel():
+@pytest.mark.parametrize(("max_stack", "limit"), [(0, 127), (5, 5)])
+def test_each_part_of_a_deferred_chain_has_its_own_limit(max_stack, limit):
+    script = mapped(sample_max_stack=max_stack)
+    for cookie, (in_kernel, in_user) in enumerate([(limit - 1, 509), (limit, 2), (1, 510), (4, 200)]):
+        kernel_part = Context.KERNEL, *[KERNEL] * in_kernel
+        script.sample(5, KERNEL, *kernel_part, Context.USER_DEFERRED, cookie, mode=CpuMode.KERNEL)
+        script.deferred(cookie, *[0x2001] * in_user)
+    script.sample(5, 0x2001, Context.USER, *[0x2001] * limit)
+    assert perfev.symbolize(script.recording())["truncated_by"].tolist() == ["", "too deep", "too deep", "", "too deep"]
+
+
+def with_deferred_chains(*argv):
     attr = perfev.parse_event("minor-faults").attrs[0].replace(defer_callchain=True)
     try:
-        recording = profile(built("main.c"), event=attr, fields=STACK_FIELDS)
+        recording = profile(*argv, event=attr, fields=STACK_FIELDS)
     except perfev.Error:
         pytest.skip("needs a kernel that defers call chains")
     assert Context.USER_DEFERRED in recording.samples["callchain"].values
-    assert any("main" in stack for stack in stack_names(perfev.symbolize(recording)))
+    return perfev.symbolize(recording)
+
+
+@needs("perf_event", "root", "program:cc")
+def test_deferred_chains_of_this_kernel():
+    assert any("main" in stack for stack in stack_names(with_deferred_chains(built("main.c"))))
+
+
+@needs("perf_event", "root", "program:cc")
+@pytest.mark.parametrize(("depth", "found", "reason"), [(200, 200, ""), (1000, 509, "too deep")])
+def test_how_deep_this_kernel_follows_a_deferred_chain(depth, found, reason):
+    samples = with_deferred_chains(built("callers.c", "-pthread"), "recurse", str(depth), "1")
+    assert list(own_stacks(samples[samples["symbol"] == "hit"])) == [
+        (("hit", *["recurse"] * found, *([] if reason else ["main"])), reason)
+    ]
 
 
 def branches(*pairs):

@@ -14,15 +14,19 @@ from perfev.records.samples import Samples
 from perfev.tables.arrays import Array, Ragged
 
 _DEFAULT_MAX_STACK = 127
+_MAX_DEFERRED_DEPTH = 510  # UNWIND_MAX_ENTRIES, which neither max-stack nor a sysctl changes
 
 
 def walked_chains(recording: Recording) -> Chains:
     """The ``callchain`` column without its markers."""
     samples = recording.samples
-    marked, lacks_user_part = _with_deferred_parts(samples.ragged("callchain"), recording)
+    marked, deferred_depths, lacks_user_part = _with_deferred_parts(samples.ragged("callchain"), recording)
     chains = without_markers(marked, samples["cpumode"])
     is_walked = chains.stops == Stop.UNKNOWN
-    chains.stops[is_walked & _is_at_limit(samples, chains.addresses.lengths * is_walked)] = Stop.TOO_DEEP
+    # The two parts of a deferred chain are walked at different times, and either can reach its own limit.
+    is_too_deep = _is_at_limit(samples, (chains.addresses.lengths - deferred_depths) * is_walked)
+    is_too_deep |= deferred_depths >= deferred_depths.max(initial=_MAX_DEFERRED_DEPTH)
+    chains.stops[is_walked & is_too_deep] = Stop.TOO_DEEP
     chains.stops[lacks_user_part] = Stop.USER_PART_MISSING
     return chains
 
@@ -85,8 +89,8 @@ def _is_at_limit(samples: Samples, depths: Array) -> Array:
     return is_at_limit
 
 
-def _with_deferred_parts(chains: Ragged, recording: Recording) -> tuple[Ragged, Array]:
-    """The chains with their deferred user parts joined on, and a mask of the rows whose part is missing.
+def _with_deferred_parts(chains: Ragged, recording: Recording) -> tuple[Ragged, Array, Array]:
+    """The chains with their deferred user parts joined on, the depth of each part, and a mask of the missing ones.
 
     With ``defer_callchain``, the kernel walks the user's stack only on its way back to user mode. The chain then
     ends in a marker and a cookie, and the addresses come in a later record that has the same cookie.
@@ -95,7 +99,7 @@ def _with_deferred_parts(chains: Ragged, recording: Recording) -> tuple[Ragged, 
     last_but_one = chains.values[chains.offsets[1:][is_deferred] - 2]
     is_deferred[is_deferred] = last_but_one == np.uint64(CallchainContext.USER_DEFERRED)
     if not is_deferred.any():
-        return chains, is_deferred
+        return chains, np.zeros(len(chains), np.int64), is_deferred
 
     # Part 0 is empty. It goes to the rows that need none, and to those whose record is missing.
     part_numbers = {}
@@ -113,4 +117,5 @@ def _with_deferred_parts(chains: Ragged, recording: Recording) -> tuple[Ragged, 
     part_of_row[is_deferred] = np.array([part_numbers.get(cookie, 0) for cookie in cookies.tolist()])[codes]
     keep = np.ones(len(chains.values), bool)
     keep[cookie_positions] = False
-    return joined_rows(chains.filter(keep), parts[part_of_row]), is_deferred & (part_of_row == 0)
+    depths = np.maximum(parts.lengths - 1, 0)[part_of_row]  # without the marker
+    return joined_rows(chains.filter(keep), parts[part_of_row]), depths, is_deferred & (part_of_row == 0)
