@@ -70,16 +70,20 @@ def is_memory_event(attr: Attr) -> bool:
     return SampleType.DATA_SRC in attr.sample_type and bool(has_weight)
 
 
+def may_use_pebs(attr: Attr) -> bool:
+    """Whether its samples would come from PEBS records on an Intel CPU."""
+    return attr.precise_ip > 0 and attr.type not in (EventType.SOFTWARE, EventType.TRACEPOINT, EventType.BREAKPOINT)
+
+
 def may_be_buffered(attr: Attr) -> bool:
     """Whether an Intel CPU might collect several of its samples for one interrupt. pebs.check has the whole rule."""
-    is_hardware = attr.type not in (EventType.SOFTWARE, EventType.TRACEPOINT, EventType.BREAKPOINT)
     needs_interrupts = (
         attr.freq
         or (attr.wakeup_events and not attr.watermark)
         or attr.sample_type & NEVER_BUFFERED
         or (attr.use_clockid and SampleType.TIME in attr.sample_type)
     )
-    return is_hardware and attr.precise_ip > 0 and not needs_interrupts
+    return may_use_pebs(attr) and not needs_interrupts
 
 
 def _is_big_core_code(encoding: Encoding, *codes: int) -> bool:

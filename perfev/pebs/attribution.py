@@ -8,7 +8,9 @@ import numpy as np
 
 from perfev.abi.record_enums import RecordType
 from perfev.errors import EventError, warn
-from perfev.events.traits import may_be_buffered
+from perfev.events.traits import may_be_buffered, may_use_pebs
+from perfev.pebs.machine import Machine
+from perfev.pebs.recorded import RecordedHost
 from perfev.pebs.switches import switches_of
 from perfev.records import kinds
 from perfev.records.recording import Recording
@@ -24,7 +26,8 @@ def reattribute(recording: Recording) -> Recording:
     """Take each sample's ``pid`` and ``tid`` again from the switch records, by the sample's CPU and time.
 
     The new column ``reattributed`` is false for a sample that keeps its recorded ids: because no switch record covers
-    it, because records around it are missing, or because its time is that of the drain. The last two give a warning.
+    it, because records around it are missing, or because its time cannot be compared with theirs. The last two give a
+    warning. The times of precise samples need Linux 6.1.16, 6.2.3 or 6.3, and a stable TSC.
 
     :param recording: one with switch records, and with the fields time, cpu and tid.
 
@@ -40,7 +43,16 @@ def reattribute(recording: Recording) -> Recording:
     found = _look_up(recording)
     tasks, is_sure = found.owners.take(found.spans, axis=0), found.is_sure
 
-    is_buffered = np.array([may_be_buffered(event.attr) for event in recording.events])[samples["event"]]
+    is_mistimed = _may_be_mistimed(recording)
+    if n_mistimed := np.count_nonzero(is_mistimed):
+        is_sure = is_sure & ~is_mistimed
+        warn(
+            f"{n_mistimed:,} precise samples keep their recorded pid and tid; pebs.inspect() says whether those may be "
+            "wrong. Before Linux 6.1.16, 6.2.3 and 6.3, their times cannot be compared with those of switch records, "
+            f"and this recording's kernel is {recording.metadata.kernel_release or 'unknown'}. The column "
+            "'reattributed' is false for them"
+        )
+    is_buffered = np.array([may_be_buffered(event.attr) for event in recording.events])[samples["event"]] & ~is_mistimed
     is_contradicted = is_sure & (tasks[:, _TID] != recorded[:, _TID])
     if is_buffered.any() and not _has_hardware_times(recording, bool((is_contradicted & is_buffered).any())):
         is_sure = is_sure & ~is_buffered
@@ -72,7 +84,7 @@ def compared_with_switches(
         found = _look_up(recording)
     except EventError:
         return None
-    is_sure = found.is_sure & is_buffered
+    is_sure = found.is_sure & is_buffered & ~_may_be_mistimed(recording)
     is_same = found.owners[:, _TID][found.spans] == recording.samples["tid"]
     if not _has_hardware_times(with_conversion, bool((is_sure & ~is_same).any())):
         return None
@@ -152,6 +164,19 @@ def _by_cpu(samples: Samples) -> Iterator[tuple[int, Array, Array]]:
 def _may_have_lost_switches(recording: Recording) -> bool:
     """Without an exact count, any loss may have been of switch records."""
     return bool(recording.lost_sideband or (recording.lost and not recording.lost_exact))
+
+
+def _may_be_mistimed(recording: Recording) -> Array:
+    """A mask of the samples to which the kernel may have given a wrong time, whether or not they were buffered.
+
+    Nothing in the records shows this, so it goes by the version. With a clock of the user's, no PEBS time is used.
+    """
+    by_event = [may_use_pebs(event.attr) and not event.attr.use_clockid for event in recording.events]
+    machine = Machine(RecordedHost(recording.metadata))
+    if not any(by_event) or machine.has_sound_pebs_times() or not machine.may_have_timed_pebs():
+        return np.zeros(len(recording.samples), bool)
+    is_mistimed: Array = np.array(by_event)[recording.samples["event"]]
+    return is_mistimed
 
 
 def _has_hardware_times(recording: Recording, is_any_contradicted: bool) -> bool:

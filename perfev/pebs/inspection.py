@@ -50,7 +50,7 @@ def inspect(recording: Recording) -> Inspection:
     """Whether a recording was made with large PEBS, and which of its samples may have the wrong pid and tid.
 
     It applies the rules of :func:`check` to the attrs, the CPU and the kernel that the recording names, and asks
-    nothing of this machine. If there are switch records, each sample is also held against those.
+    nothing of this machine. If there are switch records, each sample whose time is sound is also held against those.
 
     :param recording: from a :class:`perfev.Sampler`, or from a file that perf or perfev wrote.
 

@@ -20,6 +20,7 @@ from perfev.targets import THIS_PROCESS, Cpus, Targets, is_cpu_wide
 
 NOT_PRECISE = Blocker("precise_ip", "none of these is a precise event of the CPU's own PMU, as cycles:pp is")
 _REATTRIBUTE = "record with track=['switch'] and use pebs.reattribute()"
+_AVOID_THE_BUFFER = "with a frequency or wakeup_events=1 no sample waits"
 
 
 class Keywords(TypedDict, total=False):
@@ -134,4 +135,5 @@ def attribution_of(
         return answer
     if is_on_cpus is None:
         return Answer(None, f"nothing shows whether these events were CPU-wide, and {answer.reason}")
-    return Answer(None if doubts else answer.value, f"{answer.reason}; {_REATTRIBUTE}")
+    advice = _REATTRIBUTE if machine.has_sound_pebs_times() else _AVOID_THE_BUFFER
+    return Answer(None if doubts else answer.value, f"{answer.reason}; {advice}")

@@ -131,6 +131,23 @@ class Machine:
             return Answer(True, "the scheduler callback empties the buffer at each context switch")
         return Answer(None, f"{self._linux} may skip the scheduler callback for a task with perf events of its own")
 
+    def has_sound_pebs_times(self) -> bool:
+        """Whether the kernel is known to put the time of a PEBS record on the clock that its other records have.
+
+        Before 6.1 it overwrites that time with the time of the drain. After that, and until commit 89e97eb8cec0, it
+        leaves out the offset of the scheduler's clock, which can be tens of milliseconds.
+        """
+        backports = {(6, 1): 16, (6, 2): 3}
+        if self._series in backports:
+            return bool(self._has_patch(backports[self._series]))
+        return self._series is not None and self._series >= (6, 3)
+
+    def may_have_timed_pebs(self) -> bool:
+        """Whether a precise sample may get its time from a PEBS record."""
+        if self.has_pebs().value is False:
+            return False
+        return any(self.buffers(_S.TIME, pmu).value is not False for pmu in self.host.core_pmus)
+
     def _since(self, series: tuple[int, int], *, lacking_up_to: tuple[int, int]) -> bool | None:
         """Whether this kernel has what came after one series and by another. Between the two it is unknown."""
         if self._series is None or lacking_up_to < self._series < series:

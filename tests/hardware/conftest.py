@@ -65,8 +65,8 @@ class MadeUpRecording:
     def sideband(self, record_type, code, *values, task=(0, 0), time, cpu=0, misc=0):
         return self.add(record_type, code + "iiQi4xQ", *values, *task, time, cpu, 1, misc=misc)
 
-    def recording(self, loss=None):
-        metadata = perfev.Metadata(byteorder=self.byteorder)
+    def recording(self, loss=None, **metadata):
+        metadata = perfev.Metadata(byteorder=self.byteorder, **metadata)
         return decode_recording([b"".join(self.records)], self.events, metadata, loss)
 
 

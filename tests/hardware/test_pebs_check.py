@@ -232,7 +232,9 @@ def test_the_scheduler_callback(made_up_intel, kernel, safe):
     for target in Cpus(), Cgroup("/made-up"):
         verdict = pebs.check("cycles:pp", target=target, host=host)
         assert (verdict.large, verdict.attribution_safe) == (True, safe)
-        assert ("reattribute" in repr(verdict)) == (not safe)
+        can_be_repaired = kernel in ("6.8.12", "6.12.107")
+        assert ("reattribute" in repr(verdict)) == can_be_repaired
+        assert ("with a frequency" in repr(verdict)) == (not safe and not can_be_repaired)
     for target in None, Process(), Thread(), Command(["true"]):
         assert pebs.check("cycles:pp", target=target, host=host).attribution_safe is True
     assert pebs.check("cycles:pp", frequency=99, target=Cpus(), host=host).attribution_safe is True

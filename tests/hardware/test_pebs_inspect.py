@@ -18,7 +18,7 @@ from support.programs import run
 PRECISE = Attr(precise_ip=2, sample_period=100_003)
 OUT = 1 << 13
 A, B = (10, 10), (20, 20)
-SAFE, UNSAFE = "6.1.195", "5.10.0"
+SAFE, DOUBTFUL, UNSAFE = "6.1.195", "6.8.0", "5.10.0"
 
 
 def on(made_up, kernel, name="skylake", **metadata):
@@ -56,7 +56,7 @@ def test_it_agrees_with_the_verdict_beforehand(made_up_intel, made_up_recording,
 
 
 @pytest.mark.parametrize(
-    ("kernel", "thread", "safe"), [(UNSAFE, -1, False), ("6.8.0", -1, None), (SAFE, -1, True), (UNSAFE, 7, True)]
+    ("kernel", "thread", "safe"), [(UNSAFE, -1, False), (DOUBTFUL, -1, None), (SAFE, -1, True), (UNSAFE, 7, True)]
 )
 def test_only_the_samples_of_buffered_events_are_suspect(made_up_recording, kernel, thread, safe):
     clock = Attr(type=perfev.EventType.SOFTWARE, precise_ip=2, sample_period=1)
@@ -110,7 +110,7 @@ def switched(made_up_recording, pid_at_15, *, mode=CpuMode.USER, time_mult=1):
     return made_up.sample(pid=20, time=30)
 
 
-@pytest.mark.parametrize("kernel", [SAFE, UNSAFE])
+@pytest.mark.parametrize("kernel", [SAFE, DOUBTFUL])
 def test_switch_records_count_for_more_than_the_version(made_up_recording, kernel):
     right = pebs.inspect(on(switched(made_up_recording, 10), kernel))
     assert (right.attribution_safe, right.suspect.any()) == (True, False)
@@ -120,8 +120,16 @@ def test_switch_records_count_for_more_than_the_version(made_up_recording, kerne
     assert not pebs.inspect(pebs.reattribute(recording)).suspect.any()
 
 
+@pytest.mark.parametrize("pid_at_15", [10, 20])
+@pytest.mark.parametrize(("kernel", "safe"), [(UNSAFE, False), ("6.1.15", True), ("6.2.2", None)])
+def test_switch_records_prove_nothing_where_samples_have_other_times(made_up_recording, kernel, safe, pid_at_15):
+    found = pebs.inspect(on(switched(made_up_recording, pid_at_15), kernel))
+    assert (found.attribution_safe, found.suspect.tolist()) == (safe, [not safe] * 3)
+    assert "reattribute" not in repr(found)
+
+
 def test_the_example_finds_the_planted_sample(made_up_recording, tmp_path):
-    perfev.save(on(switched(made_up_recording, 20), UNSAFE), tmp_path / "perf.data")
+    perfev.save(on(switched(made_up_recording, 20), DOUBTFUL), tmp_path / "perf.data")
     output = run(sys.executable, ROOT / "examples/wrong_pids.py", tmp_path / "perf.data")
     assert [line for line in output.splitlines() if "belong" in line] == ["1 samples of pid 20 belong to pid 10"]
 
@@ -130,7 +138,7 @@ def test_the_example_finds_the_planted_sample(made_up_recording, tmp_path):
 def test_the_plot_has_the_suspect_part_of_each_process(made_up_recording):
     from matplotlib.figure import Figure
 
-    ax = perfev.plot.attribution(on(switched(made_up_recording, 20), UNSAFE), ax=Figure().subplots())
+    ax = perfev.plot.attribution(on(switched(made_up_recording, 20), DOUBTFUL), ax=Figure().subplots())
     assert [label.get_text() for label in ax.get_yticklabels()] == ["pid 20", "pid 10"]
     assert [[bar.get_width() for bar in bars] for bars in ax.containers] == [[1, 1], [1, 0]]
     with pytest.raises(perfev.EventError, match="no sample"):
@@ -139,7 +147,7 @@ def test_the_plot_has_the_suspect_part_of_each_process(made_up_recording):
 
 def test_what_proves_nothing(made_up_recording):
     assert pebs.inspect(on(switched(made_up_recording, 20, mode=CpuMode.KERNEL), SAFE)).attribution_safe
-    assert pebs.inspect(on(switched(made_up_recording, 10, time_mult=0), UNSAFE)).suspect.all()
+    assert pebs.inspect(on(switched(made_up_recording, 10, time_mult=0), DOUBTFUL)).suspect.all()
 
 
 @pytest.mark.parametrize(("kernel", "warns"), [(UNSAFE, True), (SAFE, False)])

@@ -19,6 +19,7 @@ from support.workload import python
 OUT = 1 << 13
 A, B, C, WRONG = (10, 11), (20, 21), (10, 12), (99, 99)
 TRACKING = Attr(context_switch=True)
+PRECISE = TRACKING.replace(precise_ip=2, sample_period=100)
 # It works until it is told to end, and gives way often.
 WORKER = """import os, select
 print(flush=True)
@@ -219,18 +220,51 @@ def test_a_sample_at_the_very_time_of_a_switch_keeps_its_task(made_up_recording)
     ids=["stable", "stable and wrong", "unstable", "turned unstable", "unknown", "shown by the samples"],
 )
 def test_buffered_samples_need_the_hardwares_times(made_up_recording, multipliers, recorded, is_known):
-    made = made_up_recording(TRACKING.replace(precise_ip=2, sample_period=100))
+    made = made_up_recording(PRECISE)
     for multiplier in multipliers:
         made.add(RecordType.TIME_CONV, "QQQ", 1, multiplier, 0)
     switch(made, 100, A, B)
     made.sample(pid=recorded[0], tid=recorded[1], time=150)
+    recording = made.recording(kernel_release="6.12.0")
     if is_known:
-        fixed = pebs.reattribute(made.recording())
+        fixed = pebs.reattribute(recording)
     else:
         with pytest.warns(perfev.PerfevWarning, match="time of the drain"):
-            fixed = pebs.reattribute(made.recording())
+            fixed = pebs.reattribute(recording)
     assert tasks_of(fixed) == [B if is_known else recorded]
     assert fixed.samples["reattributed"].tolist() == [is_known]
+
+
+def sampled_in_b(made_up_recording, attr):
+    """By its time, the one sample is of B. Its recorded task is A."""
+    made = made_up_recording(attr).add(RecordType.TIME_CONV, "QQQ", 1, 5, 0)
+    switch(made, 100, A, B)
+    return made.sample(pid=A[0], tid=A[1], time=150)
+
+
+@pytest.mark.parametrize("attr", [PRECISE, PRECISE.replace(freq=True)], ids=["buffered", "not buffered"])
+@pytest.mark.parametrize("kernel", ["5.10.0", "5.15.180", "6.1.15", "6.1.0-28-amd64", "6.2.2", None])
+def test_an_older_kernel_gives_precise_samples_another_time_than_switches(made_up_recording, kernel, attr):
+    recording = sampled_in_b(made_up_recording, attr).recording(kernel_release=kernel)
+    with pytest.warns(perfev.PerfevWarning, match="1 precise samples keep .* 6.1.16") as caught:
+        fixed = pebs.reattribute(recording)
+    assert (tasks_of(fixed), fixed.samples["reattributed"].tolist(), len(caught)) == ([A], [False], 1)
+
+
+@pytest.mark.parametrize(
+    ("attr", "metadata"),
+    [
+        *((PRECISE, {"kernel_release": kernel}) for kernel in ("6.1.16", "6.2.3", "6.3.0", "6.8.0-31-generic")),
+        (PRECISE.replace(precise_ip=0), {}),
+        (PRECISE.replace(type=perfev.EventType.SOFTWARE), {}),
+        (PRECISE.replace(use_clockid=True), {}),
+        (PRECISE, {"cpuid": "AuthenticAMD,25,17,0"}),
+        (PRECISE.replace(freq=True), {"cpuid": "GenuineIntel,6,63,2"}),
+    ],
+)
+def test_times_that_are_on_the_clock_of_the_switches(made_up_recording, attr, metadata):
+    recording = sampled_in_b(made_up_recording, attr).recording(**{"kernel_release": "6.1.15"} | metadata)
+    assert tasks_of(pebs.reattribute(recording)) == [B]
 
 
 def test_an_empty_recording(made_up_recording):
