@@ -2,7 +2,7 @@
  *
  * A drain thread empties the rings into one sink, the backlog. Another thread takes the records from there, puts them
  * in time order, follows the mappings, and passes each on to a second sink, with a call chain in the place of a copy
- * of the stack. That thread needs Python only to read a file that no stack has led into before. */
+ * of the stack. That thread needs Python only to read a file: when a stack first leads into it, and perhaps once more. */
 #pragma once
 #include "drain.h"
 #include "python_standby.h"
@@ -35,7 +35,7 @@ void pe_live_free(struct pe_live *live);
 
 enum {
     PE_LIVE_DONE,       /* it was stopped, or with `is_once`, it has dealt with all that has arrived */
-    PE_LIVE_NEEDS_FILE, /* the caller has to set the state of the module of `*needed` */
+    PE_LIVE_NEEDS_FILE, /* the caller has to set the state of the module of `*needed`, or else its framed code */
     PE_LIVE_HAS_CALLER, /* the caller has to take the call of an agent */
 };
 /* Does the work, until it is done or needs Python. The caller then does its part, and calls again. */

@@ -163,9 +163,8 @@ int step_out_of_signal(struct stack_walk *walk, struct stack_frame *frame) {
     return resume_at(walk, frame, frame->registers.values[machine->pc]);
 }
 
-/* A function that has made no frame record leaves fp as its caller had it, and following that would skip the caller.
- * The sign of this is another return address in the place where a call leaves it. */
-static int may_lack_record(struct stack_walk *walk, const struct stack_frame *frame, uint64_t recorded_return) {
+/* Whether there is another return address in the place where a call leaves it, as at a function's start and end. */
+static int may_be_outside_frame(struct stack_walk *walk, const struct stack_frame *frame, uint64_t recorded_return) {
     const struct pe_machine *machine = walk->machine;
     const struct registers *registers = &frame->registers;
     if (frame->kind != INSTRUCTION_POINTER) return 0;
@@ -175,6 +174,38 @@ static int may_lack_record(struct stack_walk *walk, const struct stack_frame *fr
     else if (read_stack(&walk->stack, registers->values[machine->sp], WORD, &word))
         return 1;
     return word != recorded_return && find_return_address(walk, word, &address);
+}
+
+static int is_in_framed_code(const struct pe_module *module, uint64_t offset) {
+    size_t low = 0, high = module->n_framed_spans;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (module->framed_code[middle].start <= offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low && offset < module->framed_code[low - 1].end;
+}
+
+static int may_hold_return_address(struct stack_walk *walk, uint64_t start, uint64_t end) {
+    uint64_t word, address;
+    for (uint64_t slot = end; slot - start >= WORD;) {
+        slot -= WORD;
+        if (read_stack(&walk->stack, slot, WORD, &word) || find_return_address(walk, word, &address)) return 1;
+    }
+    return 0;
+}
+
+/* A function that has made no frame record leaves fp as its caller had it, and following that would skip the caller.
+ * Its own return address is then below the record. But so are old ones in many a frame, and then its code decides. */
+static int may_lack_record(struct stack_walk *walk, const struct stack_frame *frame, struct pe_module *module,
+                           uint64_t offset) {
+    const uint64_t *values = frame->registers.values;
+    if (is_in_framed_code(module, offset)) return 0;
+    if (!may_hold_return_address(walk, values[walk->machine->sp], values[walk->machine->fp])) return 0;
+    if (!module->is_framed_code_read) ask_for_module(walk, module);
+    return 1;
 }
 
 /* A call that this function has made would have left an address of its own in the link register. So one of another
@@ -202,7 +233,7 @@ static int step_by_link(struct stack_walk *walk, struct stack_frame *frame) {
 }
 
 /* A frame record is two words: the caller's fp, and the return address. */
-int step_by_frame_pointer(struct stack_walk *walk, struct stack_frame *frame, const struct pe_module *module) {
+int step_by_frame_pointer(struct stack_walk *walk, struct stack_frame *frame, struct pe_module *module, uint64_t offset) {
     const struct pe_machine *machine = walk->machine;
     struct registers *registers = &frame->registers;
     if (!is_known(registers, (uint64_t)machine->fp)) return PE_STOP_NO_RULE;
@@ -217,7 +248,8 @@ int step_by_frame_pointer(struct stack_walk *walk, struct stack_frame *frame, co
     if (read_stack(&walk->stack, fp, WORD, &caller_fp) || read_stack(&walk->stack, fp + WORD, WORD, &word))
         return PE_STOP_COPY_TOO_SHORT;
     int is_trusted = module->keeps_frame_pointers || module->state == PE_MODULE_JIT;
-    if (!is_trusted && may_lack_record(walk, frame, word)) return PE_STOP_NO_RULE;
+    if (!is_trusted && (may_be_outside_frame(walk, frame, word) || may_lack_record(walk, frame, module, offset)))
+        return PE_STOP_NO_RULE;
 
     /* Nothing says where this function has saved the other registers. */
     registers->known = 0;

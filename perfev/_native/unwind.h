@@ -53,6 +53,10 @@ struct pe_module {
     struct pe_span signal_return;
     uint64_t entry_point;
     int keeps_frame_pointers; /* it is known to, and then a frame pointer of 0 ends the stack */
+    /* The offsets in the file at which a function has set the frame pointer, in order. Few walks need them. */
+    int is_framed_code_read;
+    const struct pe_span *framed_code;
+    size_t n_framed_spans;
 };
 void pe_module_free_indexes(struct pe_module *module);
 
@@ -85,7 +89,7 @@ enum {
 };
 enum { PE_MAX_CHAIN_WORDS = 4112 };
 
-/* What a call can ask for. */
+/* What a call can ask for. Of a module that has been read, it is the framed code that is needed. */
 enum { PE_UNWOUND, PE_NEEDS_REGION, PE_NEEDS_MODULE, PE_NEEDS_ROOM };
 
 struct pe_unwinder {

@@ -41,6 +41,12 @@ const struct pe_region *code_at(struct stack_walk *walk, uint64_t address) {
     return region && region->module ? region : NULL;
 }
 
+void ask_for_module(struct stack_walk *walk, struct pe_module *module) {
+    if (walk->need) return;
+    walk->need = PE_NEEDS_MODULE;
+    walk->unwinder->needed_module = module;
+}
+
 static int is_within(struct pe_span span, uint64_t address) { return span.start <= address && address < span.end; }
 
 static int find_module_rule(struct pe_module *module, uint64_t address, struct rule *rule, long *steps) {
@@ -82,14 +88,12 @@ static int step(struct stack_walk *walk, struct stack_frame *frame, int *is_tram
     const struct pe_region *region = code_at(walk, address);
     if (!region) return PE_STOP_NO_RULE;
     struct pe_module *module = region->module;
-    if (module->state == PE_MODULE_UNREAD) {
-        walk->need = PE_NEEDS_MODULE;
-        walk->unwinder->needed_module = module;
-    }
-    if (module->state == PE_MODULE_JIT) return step_by_frame_pointer(walk, frame, module);
+    uint64_t offset = address - region->bias;
+    if (module->state == PE_MODULE_UNREAD) ask_for_module(walk, module);
+    if (module->state == PE_MODULE_JIT) return step_by_frame_pointer(walk, frame, module, offset);
     if (module->state != PE_MODULE_READ) return PE_STOP_FILE_MISSING;
 
-    const struct pe_cached_rule *cached = look_up(walk, module, address - region->bias);
+    const struct pe_cached_rule *cached = look_up(walk, module, offset);
     if (!cached) return PE_STOP_NO_RULE;
     switch (cached->way) {
     case BY_RULE:
@@ -99,7 +103,7 @@ static int step(struct stack_walk *walk, struct stack_frame *frame, int *is_tram
         *is_trampoline = 1;
         return step_out_of_signal(walk, frame);
     case OUT_OF_STUB: return step_out_of_stub(walk, frame);
-    case BY_FRAME_POINTER: return step_by_frame_pointer(walk, frame, module);
+    case BY_FRAME_POINTER: return step_by_frame_pointer(walk, frame, module, offset);
     default: return PE_STOP_COMPLETE;
     }
 }

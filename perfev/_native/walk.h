@@ -34,11 +34,13 @@ const struct pe_region *region_at(const struct pe_space *space, uint64_t address
 /* NULL if there is no code at that address, or if the walk needs to be told. */
 const struct pe_region *code_at(struct stack_walk *walk, uint64_t address);
 
+void ask_for_module(struct stack_walk *walk, struct pe_module *module);
+
 /* Each of these turns a frame into its caller and returns 0, or returns the PE_STOP_ reason why it cannot. */
 int step_by_rule(struct stack_walk *walk, struct stack_frame *frame, const struct rule *rule);
 int step_out_of_stub(struct stack_walk *walk, struct stack_frame *frame);
 int step_out_of_signal(struct stack_walk *walk, struct stack_frame *frame);
-int step_by_frame_pointer(struct stack_walk *walk, struct stack_frame *frame, const struct pe_module *module);
+int step_by_frame_pointer(struct stack_walk *walk, struct stack_frame *frame, struct pe_module *module, uint64_t offset);
 
 /* Fills in a chain, which must have room for at least MIN_CHAIN_WORDS. Returns PE_UNWOUND or what is needed. */
 enum { MIN_CHAIN_WORDS = 2 + PE_STOP_ARCHITECTURE };

@@ -96,6 +96,13 @@ class SymbolSection:
             if entry[section] != _SHN_UNDEF and entry[info] & 0xF in (SymbolType.FUNC, SymbolType.GNU_IFUNC):
                 yield decode(string_at(self.strings, entry[name]))
 
+    def function_spans(self) -> Iterator[tuple[int, int]]:
+        """The address and the size of each function that the file defines."""
+        value, size, info, section = (list(self._fields).index(field) for field in ("value", "size", "info", "section"))
+        for entry in self._layout.iter_unpack(self.entries):
+            if entry[section] != _SHN_UNDEF and entry[info] & 0xF in (SymbolType.FUNC, SymbolType.GNU_IFUNC):
+                yield entry[value], entry[size]
+
     def section_numbers(self) -> set[int]:
         """The sections that have a symbol of any kind."""
         section = list(self._fields).index("section")

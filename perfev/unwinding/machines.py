@@ -1,10 +1,12 @@
 """All that differs between the architectures whose stacks can be unwound."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from perfev._native import ffi, lib
 from perfev.abi.registers import register_mask
 from perfev.binary.elf import Machine
+from perfev.unwinding import framed_code
 
 
 class Architecture(NamedTuple):
@@ -20,6 +22,8 @@ class Architecture(NamedTuple):
     max_stub_pushes: int
     address_widths: tuple[int, ...]
     """How many bits of a return address may be the address. Those above can hold a signature."""
+    find_framed_code: Callable[[bytes], Iterator[tuple[int, int]]]
+    """Gives the spans of some code in which the frame pointer is the running function's own."""
     signal_return_code: bytes = b""
     """The instructions that a signal handler returns to, if the vDSO has them and gives no rule for them."""
     signal_registers_at: int = 0
@@ -64,6 +68,7 @@ _X86_64 = Architecture(
     is_record_on_top=True,
     max_stub_pushes=2,
     address_widths=(64,),
+    find_framed_code=framed_code.in_x86_64,
 )
 _ARM64 = Architecture(
     name="aarch64",
@@ -74,6 +79,7 @@ _ARM64 = Architecture(
     is_record_on_top=False,
     max_stub_pushes=0,
     address_widths=(52, 48, 47, 42, 39, 36),
+    find_framed_code=framed_code.in_arm64,
     signal_return_code=bytes.fromhex("681180d2 010000d4"),  # mov x8, #139; svc #0
     signal_registers_at=128 + 176 + 8,  # after the siginfo, the start of the ucontext, and the fault's address
 )

@@ -1,13 +1,16 @@
 """Reading what the unwinder needs of a program or library."""
 
+import bisect
 import contextlib
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 from perfev._native import ffi, lib
 from perfev.binary.elf import Elf, ElfError, SectionType, SegmentType
 from perfev.binary.finders import VDSO, Folders, Wanted
 from perfev.binary.search import Search, Unusable
+from perfev.binary.symbols import symbol_section
 from perfev.unwinding.machines import Architecture
 
 _STUB_SECTIONS = ".plt", ".plt.sec", ".plt.got", ".iplt"
@@ -24,6 +27,8 @@ class Modules:
         self._architecture = architecture
         self._folders = folders
         self._owned: list[Any] = []
+        # A module may be copied, but its array of segments stays where it is.
+        self._wanted_by_segments: dict[Any, Wanted] = {}
 
     def new(self, state: int, **fields: Any) -> Any:
         module = ffi.new("struct pe_module *", {"state": state, **fields})
@@ -40,7 +45,31 @@ class Modules:
                 fields = self._described(elf, wanted, search)
         except (Unusable, ElfError):
             return None
+        self._wanted_by_segments[fields["segments"]] = wanted
         return self.new(lib.PE_MODULE_READ, **fields)
+
+    def read_framed_code(self, module: Any) -> None:
+        """Complete a module that has been read. This takes all of its code, so it waits until a walk is in doubt."""
+        spans: list[tuple[int, int]] = []
+        wanted = self._wanted_by_segments[module.segments]
+        with contextlib.suppress(Unusable, ElfError), Search(self._folders).binary(wanted) as elf:
+            spans = sorted(self._framed_code(elf))
+        self._owned.append(native_spans := ffi.new("struct pe_span[]", spans))
+        module.framed_code, module.n_framed_spans, module.is_framed_code_read = native_spans, len(spans), True
+
+    def _framed_code(self, elf: Elf) -> Iterator[tuple[int, int]]:
+        """Spans of offsets in the file. Symbols, as far as it has them, say exactly where a function ends."""
+        symbols = symbol_section(elf, SectionType.SYMTAB) or symbol_section(elf, SectionType.DYNSYM)
+        functions = sorted(symbols.function_spans()) if symbols else []
+        for segment in elf.code_segments:
+            offsets = [address - segment.address for address, _ in functions]
+            for start, end in self._architecture.find_framed_code(elf.read(segment.offset, segment.size)):
+                following = bisect.bisect_left(offsets, start)
+                if following and (own_end := offsets[following - 1] + functions[following - 1][1]) >= start:
+                    end = min(own_end, segment.size)
+                if following < len(offsets):
+                    end = min(end, offsets[following])
+                yield segment.offset + start, segment.offset + end
 
     def _described(self, elf: Elf, wanted: Wanted, search: Search) -> dict[str, Any]:
         segments = [(segment.offset, segment.size, segment.address) for segment in elf.code_segments]

@@ -123,6 +123,36 @@ def test_frame_pointers_serve_where_there_are_no_tables():
     assert_hits(record(program(*NO_TABLES, "-O0", "-fno-omit-frame-pointer"), "plain", "dwarf"), CHAINS["plain"])
 
 
+def ruleless_stacks(tmp_path, mode, method, *, stripped):
+    """The stacks in hit() or touches(), up to main(). They are named from a file that has its symbols."""
+    whole = built("ruleless.c", *NO_TABLES, "-fno-toplevel-reorder", "-no-pie")
+    run("objcopy", *(["--strip-all"] if stripped else []), whole, tmp_path / "ruleless")
+    samples = perfev.symbolize(record(tmp_path / "ruleless", mode, method))
+    symbols = [line.split() for line in run("nm", "--defined-only", "-S", whole).splitlines()]
+    spans = {each[3]: range(int(each[0], 16), int(each[0], 16) + int(each[1], 16)) for each in symbols if each[3:]}
+    is_own = samples.frames["dso"] == "ruleless"
+    found = set()
+    for stack, reason in zip(samples.stacks, samples["truncated_by"].tolist(), strict=True):
+        addresses = samples.frames["address"][stack[is_own[stack]]].tolist()
+        names = [name for address in addresses for name, span in spans.items() if address in span and name != "_start"]
+        if names[:1] in (["hit"], ["touches"]):
+            found.add((*names, reason))
+    return found
+
+
+@both_ways
+@pytest.mark.parametrize("stripped", [False, True], ids=["symbols", "stripped"])
+def test_a_function_without_a_rule_or_a_frame_hides_no_caller(tmp_path, method, stripped):
+    def stacks(mode):
+        return ruleless_stacks(tmp_path, mode, method, stripped=stripped)
+
+    assert stacks("inner") == {("hit", "inner", "outer", "main", "")}
+    assert stacks("touches") == {("touches", "no rule")}
+    # Only its symbol tells the last of these from the end of the function before it.
+    for mode in ["adjusts_sp", "pushes", "ends_in_jump", "ends_in_call", *([] if stripped else ["pushes_rbp"])]:
+        assert stacks(mode) == {("hit", mode, "no rule")}
+
+
 @pytest.mark.parametrize(("method", "frames", "remedy"), [("dwarf", 1, "call-graph unwind"), ("unwind", 10, "with -g")])
 def test_a_copy_that_is_too_short(method, frames, remedy):
     recording = record(program(), "recurse 15 6000", method)

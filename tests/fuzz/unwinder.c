@@ -60,7 +60,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size) {
     const struct pe_code_segment segment = {0, CODE_SIZE, CODE};
     struct pe_module jit = {.state = PE_MODULE_JIT}, missing = {.state = PE_MODULE_MISSING};
     struct pe_module module = {PE_MODULE_READ, &segment, 1, {frames}, {{CODE + 0x200, CODE + 0x280}},
-                               {CODE + 0x280, CODE + 0x290}, CODE + 0x300, given.flags & KEEPS_POINTERS};
+                               {CODE + 0x280, CODE + 0x290}, CODE + 0x300, given.flags & KEEPS_POINTERS,
+                               1, &(struct pe_span){0x380, 0x3c0}, 1};
     struct pe_space space = {0};
     pe_space_assign(&space, &(struct pe_region){CODE, UNKNOWN_CODE + CODE_SIZE, CODE, &module});
     pe_space_assign(&space, &(struct pe_region){JIT_CODE, JIT_CODE + CODE_SIZE, 0, &jit});

@@ -89,6 +89,9 @@ class Unwinder:
                     words = np.concatenate([words, np.empty_like(words)])
                     chains.words, chains.capacity = pointer_to(words, words.dtype), len(words)
                     continue
+                if need == lib.PE_NEEDS_MODULE:
+                    self._modules.read_framed_code(self._native.needed_module)
+                    continue
                 number = int(space_numbers[chains.done])
                 region = self._region_at(spaces[number], self._native.needed_address)
                 if lib.pe_space_assign(native_spaces + number, [region]):

@@ -164,7 +164,9 @@ class LiveUnwinder:
     def _work(self, *, is_once: bool) -> None:
         needed = ffi.new("struct pe_mapped_file **")
         while (outcome := lib.pe_live_work(self._live, is_once, needed)) != lib.PE_LIVE_DONE:
-            if outcome == lib.PE_LIVE_NEEDS_FILE:
+            if outcome == lib.PE_LIVE_NEEDS_FILE and needed[0].module.state == lib.PE_MODULE_READ:
+                self._modules.read_framed_code(needed[0].module)
+            elif outcome == lib.PE_LIVE_NEEDS_FILE:
                 self._read(needed[0])
             elif self._python:
                 self._python.take_calls()

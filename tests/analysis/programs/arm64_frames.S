@@ -39,3 +39,18 @@
         .cfi_undefined 30
         bl computes
         end _start
+
+        /* These have no rules, and only the first makes a frame record. */
+with_record:
+        stp x29, x30, [sp, -32]!
+        mov x29, sp
+        bl leaf
+with_record_returns:
+        ldp x29, x30, [sp], 32
+        ret
+without_record:
+        str x30, [sp, -16]!
+        bl leaf
+without_record_returns:
+        ldr x30, [sp], 16
+        ret
