@@ -163,6 +163,15 @@ int step_out_of_signal(struct stack_walk *walk, struct stack_frame *frame) {
     return resume_at(walk, frame, frame->registers.values[machine->pc]);
 }
 
+/* The handler has returned to the trampoline's start, which the link register keeps until the kernel restores it. */
+int has_run_trampoline(struct stack_walk *walk, const struct stack_frame *frame, const struct pe_module *module) {
+    const struct pe_machine *machine = walk->machine;
+    const struct registers *registers = &frame->registers;
+    uint64_t size = module->signal_return.end - module->signal_return.start - 1, link; /* the span starts a byte early */
+    return is_known(registers, (uint64_t)machine->link) && find_return_address(walk, registers->values[machine->link], &link) &&
+           link + size == registers->values[machine->pc];
+}
+
 /* Whether there is another return address in the place where a call leaves it, as at a function's start and end. */
 static int may_be_outside_frame(struct stack_walk *walk, const struct stack_frame *frame, uint64_t recorded_return) {
     const struct pe_machine *machine = walk->machine;

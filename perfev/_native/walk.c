@@ -12,7 +12,7 @@ enum { MAX_STEPS = 1 << 20 };
 /* How far a program's first few instructions reach. Those of musl and of glibc's dynamic linker have no rule. */
 enum { ENTRY_CODE_SIZE = 96 };
 
-enum way { BY_RULE, OUT_OF_STUB, OUT_OF_SIGNAL, BY_FRAME_POINTER, OUTERMOST };
+enum way { BY_RULE, OUT_OF_STUB, OUT_OF_SIGNAL, PAST_SIGNAL_RETURN, BY_FRAME_POINTER, OUTERMOST };
 
 struct pe_cached_rule {
     const struct pe_module *module;
@@ -62,6 +62,9 @@ static enum way find_way(struct pe_module *module, uint64_t offset, struct rule 
         uint64_t address = offset - segment->offset + segment->address;
         if (is_within(module->signal_return, address)) return OUT_OF_SIGNAL;
         if (find_module_rule(module, address, rule, steps)) return BY_RULE;
+        /* A trampoline ends in its system call, so while the kernel works on that, the pc is just past the end. */
+        if (is_within(module->signal_return, address - 1)) return PAST_SIGNAL_RETURN;
+        if (find_module_rule(module, address - 1, rule, steps) && rule->is_signal_frame) return BY_RULE;
         for (size_t stub = 0; stub < PE_MAX_STUB_SECTIONS; stub++)
             if (is_within(module->stubs[stub], address)) return OUT_OF_STUB;
         int is_near_entry = module->entry_point && address - module->entry_point < ENTRY_CODE_SIZE;
@@ -99,6 +102,9 @@ static int step(struct stack_walk *walk, struct stack_frame *frame, int *is_tram
     case BY_RULE:
         *is_trampoline = cached->rule.is_signal_frame;
         return step_by_rule(walk, frame, &cached->rule);
+    case PAST_SIGNAL_RETURN:
+        if (!has_run_trampoline(walk, frame, module)) return PE_STOP_NO_RULE;
+        return step_out_of_signal(walk, frame);
     case OUT_OF_SIGNAL:
         *is_trampoline = 1;
         return step_out_of_signal(walk, frame);

@@ -36,6 +36,9 @@ const struct pe_region *code_at(struct stack_walk *walk, uint64_t address);
 
 void ask_for_module(struct stack_walk *walk, struct pe_module *module);
 
+/* For a pc just past the module's trampoline, where another function may start. */
+int has_run_trampoline(struct stack_walk *walk, const struct stack_frame *frame, const struct pe_module *module);
+
 /* Each of these turns a frame into its caller and returns 0, or returns the PE_STOP_ reason why it cannot. */
 int step_by_rule(struct stack_walk *walk, struct stack_frame *frame, const struct rule *rule);
 int step_out_of_stub(struct stack_walk *walk, struct stack_frame *frame);

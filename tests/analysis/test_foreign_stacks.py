@@ -1,6 +1,7 @@
 """Made-up arm64 samples in either byte order, which any machine must unwind alike."""
 
 import dataclasses
+import shutil
 import struct
 
 import pytest
@@ -26,11 +27,14 @@ def program(order):
     return path, {name: BASE + int(address, 16) for address, _, name in symbols}
 
 
-def symbolized(order, registers, stack):
-    """One sample. The registers are in the order of their numbers, and the last is the pc."""
+def symbolized(order, registers, stack, vdso_folder=None):
+    """One sample, with the registers in the order of their numbers. With a folder, the program poses as the vDSO."""
     path, _ = program(order)
+    mapped = b"[vdso]" if vdso_folder else bytes(path)
+    if vdso_folder:
+        shutil.copy(path, vdso_folder / "[vdso]")
     identity = struct.pack("B3x20s", 20, build_id_of(str(path)))
-    name = bytes(path) + bytes(8 - len(bytes(path)) % 8)
+    name = mapped + bytes(8 - len(mapped) % 8)
     body = struct.pack(encoding.PREFIX[order] + "iiQQQ24sII", 1, 1, BASE, 0x1000, 0, identity, 5, 2) + name
     mapping = encoding.record(RecordType.MMAP2, body, order, misc=CpuMode.USER | 1 << 14)
 
@@ -41,7 +45,7 @@ def symbolized(order, registers, stack):
     attr = perfev.Attr(sample_type=FIELDS, sample_regs_user=mask, sample_stack_user=64, exclude_callchain_user=True)
     recording = encoding.decoded([attr], [mapping, sample], order)
     recording.metadata = dataclasses.replace(recording.metadata, arch="aarch64")
-    return perfev.symbolize(recording)
+    return perfev.symbolize(recording, symfs=vdso_folder)
 
 
 def unwound(order, *, caller="computes", outermost="_start", words=8):
@@ -69,3 +73,23 @@ def test_the_frame_pointer_is_followed_only_out_of_a_function_that_has_set_it(or
     registers = {"x29": STACK + 16, "lr": at[f"{middle}_returns"], "sp": STACK, "pc": at["leaf"]}
     samples = symbolized(order, registers, (at["signs"] + 4, 0, 0, at["_start"] + 4))
     assert (samples.stacks.lengths[0], samples["truncated_by"][0]) == (depth, reason)
+
+
+@pytest.mark.parametrize("order", ["little", "big"])
+@pytest.mark.parametrize(
+    ("pc", "link", "callers", "reason"),
+    [
+        ("trampoline", "trampoline", ["leaf", "_start"], ""),
+        ("after_trampoline", "trampoline", ["leaf", "_start"], ""),
+        ("after_trampoline", "with_record_returns", [], "no rule"),
+    ],
+    ids=["before the system call", "during it", "in the next function"],
+)
+def test_the_return_from_a_signal_handler(order, pc, link, callers, reason, tmp_path):
+    _, at = program(order)
+    interrupted = *[0] * 30, at["_start"] + 4, STACK + 1024, at["leaf"]
+    frame_record = 0, at["_start"] + 4
+    stack = *[0] * 39, *interrupted, *frame_record
+    registers = {"x29": STACK + 8 * (len(stack) - 2), "lr": at[link], "sp": STACK, "pc": at[pc]}
+    samples = symbolized(order, registers, stack, tmp_path)
+    assert (stack_names(samples)[0][1:], samples["truncated_by"][0]) == (callers, reason)

@@ -79,6 +79,23 @@ def test_longjmp_whose_frame_address_is_a_static_buffer(method):
 
 
 @both_ways
+@needs("root", "tracefs")
+@pytest.mark.parametrize("flags", [(), ("-static",), ("-fno-omit-frame-pointer",)], ids=" ".join)
+def test_the_return_from_a_signal_handler(flags, method):
+    """During this system call, the pc is just past the last instruction of the trampoline."""
+
+    def user_stack_in(system_call):
+        recording = record(program(*flags), "sigreturn", method, f"syscalls:sys_enter_{system_call}", stack_size=32768)
+        samples = perfev.symbolize(recording)
+        assert samples["truncated_by"].tolist() == [""]
+        frames = samples.frames[samples.stacks[0]]
+        return frames[~frames["kernel"]]["symbol"].tolist()
+
+    interrupted = user_stack_in("kill")
+    assert "main" in interrupted and user_stack_in("rt_sigreturn")[1:] == interrupted
+
+
+@both_ways
 def test_the_vdso(method):
     samples = perfev.symbolize(record(program(), "clock", method, "cpu-clock:u"))
     assert set(callers.own_stacks(samples[samples["dso"] == "[vdso]"])) == {(("read_clock", "main"), "")}

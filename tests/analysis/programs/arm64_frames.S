@@ -54,3 +54,11 @@ without_record:
 without_record_returns:
         ldr x30, [sp], 16
         ret
+
+        /* As in the vDSO, where another function may follow at once. */
+        nop
+trampoline:
+        mov x8, 139
+        svc 0
+after_trampoline:
+        ret

@@ -58,6 +58,8 @@ FUNCTION void handler(int number) {
 /* Its first instruction faults, so the address before that belongs to another function. */
 FUNCTION void crashes(volatile int *nowhere) { *nowhere = 0; }
 
+FUNCTION void just_returns(int number) { (void)number; }
+
 FUNCTION void *in_thread(void *unused) {
     CALL(hit());
     return unused;
@@ -131,6 +133,7 @@ int main(int count, char **arguments) {
     if (!strcmp(mode, "realigned")) realigned((size_t)count, 1, 2, 3, 4, 5, 6);
     if (!strcmp(mode, "noreturn")) ends_in_call();
     if (!strcmp(mode, "signal") && signal(SIGSEGV, handler) != SIG_ERR) crashes(NULL);
+    if (!strcmp(mode, "sigreturn") && signal(SIGUSR1, just_returns) != SIG_ERR) kill(getpid(), SIGUSR1);
     if (!strcmp(mode, "thread") && !pthread_create(&thread, NULL, in_thread, NULL)) pthread_join(thread, NULL);
     if (!strcmp(mode, "fork") && (!fork() || wait(NULL) < 0)) outer();
     if (!strcmp(mode, "moved") && !move_code()) outer();
