@@ -30,6 +30,6 @@ class PidQuality:
             return []
         return [
             f"{self._suspect:,} samples may have the wrong pid, and so the wrong names: with large PEBS they can wait "
-            "in the CPU's buffer while it switches tasks. With a frequency (-F) none waits; with --switch-events, "
-            "perfev.pebs.reattribute() repairs them"
+            "in the CPU's buffer while it switches tasks. With a frequency (-F) none waits; with --switch-events and "
+            "Linux 6.3 or later, perfev.pebs.reattribute() repairs them"
         ]

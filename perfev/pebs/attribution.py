@@ -49,7 +49,7 @@ def reattribute(recording: Recording) -> Recording:
         warn(
             f"{n_mistimed:,} precise samples keep their recorded pid and tid; pebs.inspect() says whether those may be "
             "wrong. Before Linux 6.1.16, 6.2.3 and 6.3, their times cannot be compared with those of switch records, "
-            f"and this recording's kernel is {recording.metadata.kernel_release or 'unknown'}. The column "
+            f"and this recording's kernel is {recording.metadata.kernel_release}. The column "
             "'reattributed' is false for them"
         )
     is_buffered = np.array([may_be_buffered(event.attr) for event in recording.events])[samples["event"]] & ~is_mistimed
@@ -173,7 +173,8 @@ def _may_be_mistimed(recording: Recording) -> Array:
     """
     by_event = [may_use_pebs(event.attr) and not event.attr.use_clockid for event in recording.events]
     machine = Machine(RecordedHost(recording.metadata))
-    if not any(by_event) or machine.has_sound_pebs_times() or not machine.may_have_timed_pebs():
+    is_sound = machine.has_sound_pebs_times() or not recording.metadata.kernel_release
+    if not any(by_event) or is_sound or not machine.may_have_timed_pebs():
         return np.zeros(len(recording.samples), bool)
     is_mistimed: Array = np.array(by_event)[recording.samples["event"]]
     return is_mistimed

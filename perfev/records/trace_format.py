@@ -167,8 +167,8 @@ def _parse_field(line: str, tracepoint: str, long_size: int) -> TraceField:
 
 def _item_count(dimensions: list[str]) -> int:
     """Give the length of a flat array, or 0 if it is not a plain number. The kernel can leave a macro's name there."""
-    if len(dimensions) == 1 and re.fullmatch(r"[1-9][0-9]{0,8}", dimensions[0].strip()):
-        return int(dimensions[0])
+    if len(dimensions) == 1 and re.fullmatch(r"[1-9][0-9]{0,8}", number := dimensions[0].strip()):
+        return int(number)
     return 0
 
 

@@ -38,7 +38,7 @@ static size_t item_size(int column, size_t branch_size) {
 /* Whatever the scan has passed must decode, and a column must be the same alone as beside the others. */
 static void decode(const struct pe_decoder *decoder, const struct pe_places *places, size_t branch_size) {
     size_t count = places->count;
-    struct pe_columns columns = {allocate(count, 4), allocate(count, 1), allocate(count, 1), {0}, {0}};
+    struct pe_columns columns = {.event = allocate(count, 4), .cpumode = allocate(count, 1), .exact_ip = allocate(count, 1)};
     for (int scalar = 0; scalar < PE_N_SCALARS; scalar++) columns.scalars[scalar] = allocate(count, scalar <= PE_CPU ? 4 : 8);
     for (int column = 0; column < PE_N_RAGGED; column++) columns.lengths[column] = (int64_t *)allocate(count + 1, 8) + 1;
     assert(pe_decode(decoder, places, &columns) == PE_OK);

@@ -243,7 +243,7 @@ def sampled_in_b(made_up_recording, attr):
 
 
 @pytest.mark.parametrize("attr", [PRECISE, PRECISE.replace(freq=True)], ids=["buffered", "not buffered"])
-@pytest.mark.parametrize("kernel", ["5.10.0", "5.15.180", "6.1.15", "6.1.0-28-amd64", "6.2.2", None])
+@pytest.mark.parametrize("kernel", ["5.10.0", "5.15.180", "6.1.15", "6.1.0-28-amd64", "6.2.2"])
 def test_an_older_kernel_gives_precise_samples_another_time_than_switches(made_up_recording, kernel, attr):
     recording = sampled_in_b(made_up_recording, attr).recording(kernel_release=kernel)
     with pytest.warns(perfev.PerfevWarning, match="1 precise samples keep .* 6.1.16") as caught:
@@ -254,7 +254,7 @@ def test_an_older_kernel_gives_precise_samples_another_time_than_switches(made_u
 @pytest.mark.parametrize(
     ("attr", "metadata"),
     [
-        *((PRECISE, {"kernel_release": kernel}) for kernel in ("6.1.16", "6.2.3", "6.3.0", "6.8.0-31-generic")),
+        *((PRECISE, {"kernel_release": kernel}) for kernel in ("6.1.16", "6.2.3", "6.3.0", "6.8.0-31-generic", None)),
         (PRECISE.replace(precise_ip=0), {}),
         (PRECISE.replace(type=perfev.EventType.SOFTWARE), {}),
         (PRECISE.replace(use_clockid=True), {}),

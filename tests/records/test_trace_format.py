@@ -68,6 +68,12 @@ def test_old_formats_have_no_signed_flag():
     assert parse_trace_format("s", text).decode(b"\xff" * 4, "little") == {"n": -1, "u": 2**32 - 1}
 
 
+@pytest.mark.parametrize("space", ["", " ", "\x1f"])
+def test_space_around_the_length_of_an_array(space):
+    text = f"name: a\nID: 1\nfield:pair_t pairs[{space}2{space}]; offset:0; size:8; signed:1;"
+    assert parse_trace_format("s", text).fields[0].item_size == 4
+
+
 @pytest.mark.parametrize(
     "text", ["", "name: a\nID: x", "name: a\nID: 1\nfield:int;", "name: a\nID: 1\nfield:int a;offset:99999;size:4;"]
 )

@@ -46,7 +46,8 @@ def _operations(text: str) -> list[str]:
 
 
 def _latency(text: str) -> int:
-    if not text.strip().isdecimal():
+    text = text.strip()
+    if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of cycles")
     return int(text)
 
