@@ -96,7 +96,7 @@ def agreement(lab: Lab) -> Iterator[Row]:
 @benchmark
 def dwarf_file(lab: Lab) -> Iterator[Row]:
     recorded, path = lab.folder / "longer.data", lab.folder / "dwarf-stacks.data"
-    lab.output_of(*_perf_record(recorded, 20_000), "-m", "64M", *_cpp(lab, 4000))
+    lab.output_of(*_perf_record(recorded, 20_000), "-m", "64M", *_cpp(lab, 7000))
     recording = perfev.load(recorded)
     recording = recording.select(slice(lab.scaled(_FILE_SAMPLES)))
     perfev.save(recording, path)

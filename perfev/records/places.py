@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from perfev._native import ffi, lib
-from perfev.tables.arrays import Array
+from perfev.tables.arrays import Array, allocate
 
 WIDE = np.dtype(np.uint64)
 NARROW = np.dtype(np.uint32)
@@ -38,7 +38,12 @@ def wide_places(offsets: Array, events: Array) -> Array:
 def widened(places: Array) -> Array:
     if places.dtype == WIDE:
         return places
-    return wide_places(offsets_of(places), events_of(places))
+    events = places & np.uint32(lib.PE_NARROW_EVENTS - 1)
+    wide = allocate(len(places), WIDE)
+    np.subtract(places, events, out=wide)
+    wide <<= np.uint64(lib.PE_OFFSET_SHIFT)
+    wide |= events
+    return wide
 
 
 def pointer_to(array: Array, dtype: np.dtype[Any]) -> Any:

@@ -141,7 +141,7 @@ def _mappings_of_addresses(recording: Recording) -> tuple[Labels, Array, Array]:
 def base_page_size(samples: Samples) -> int:
     """A recording does not say it. For another machine, the smallest size that was sampled is the best evidence."""
     upper_bound = PAGE if is_this_host(samples.metadata) else _LARGEST_BASE_PAGE
-    return int(samples["data_page_size"][samples.valid("data_page_size")].min(initial=upper_bound))
+    return int(samples["data_page_size"].min(initial=upper_bound, where=samples.valid("data_page_size")))
 
 
 def _present(samples: Samples, *names: str) -> list[str]:

@@ -13,7 +13,6 @@ from perfev.abi.attr import Attr
 from perfev.abi.enums import SampleType
 from perfev.abi.record_enums import AuxFlag, RecordType
 from perfev.errors import FormatError, warn
-from perfev.records import parallel
 from perfev.records.decoder import Decoder
 from perfev.records.framing import Framing
 from perfev.records.index import index_of
@@ -30,7 +29,6 @@ from perfev.records.store import ByteStore
 from perfev.tables.arrays import Array, is_one_of
 
 _PACKETS_AT_ONCE = 4 << 20  # in bytes
-_LEAST_FOR_A_THREAD = 1 << 20
 _MAX_AREAS = 8192  # each takes many lines of Python
 # The offset and the type of each field of an AUXTRACE record: size, position, area, tid and cpu.
 _PIECE_FIELDS = (8, "u8"), (16, "u8"), (32, "u4"), (36, "i4"), (40, "i4")
@@ -124,8 +122,12 @@ class PacketReader:
         data = noticed.decoder.data
         store, copied = ByteStore(), 0
         for pieces in _in_portions(noticed.pieces):
-            samples = self._samples_by_piece(noticed, pieces)
-            self._count += sum(map(len, samples.values()))
+            by_area: defaultdict[int, list[Piece]] = defaultdict(list)
+            for piece in pieces:
+                by_area[piece.area].append(piece)
+            samples: dict[Piece, Array] = {}
+            for own in by_area.values():
+                samples.update(zip(own, self._samples(noticed, own), strict=True))
             for piece in pieces:
                 store.append(data[copied : piece.offset])
                 store.append(samples[piece].reshape(-1))
@@ -184,29 +186,12 @@ class PacketReader:
         area.add_stretches(self._unclaimed.pop(owner, area.stretches[:0]))
         return area
 
-    def _samples_by_piece(self, noticed: Noticed, pieces: list[Piece]) -> dict[Piece, Array]:
-        """The areas of different CPUs have nothing in common that changes, so threads can decode them side by side."""
-        by_area: defaultdict[int, list[Piece]] = defaultdict(list)
-        for piece in pieces:
-            by_area[piece.area].append(piece)
-        areas = [(self._area_of(own[0]), own) for own in by_area.values()]
-        threads = parallel.share_count(sum(piece.size for piece in pieces), _LEAST_FOR_A_THREAD)
-        cpus = list(dict.fromkeys(own[0].cpu for _, own in areas))
-        samples: dict[Piece, Array] = {}
-
-        def decode(thread: int) -> None:
-            own_cpus = set(cpus[thread::threads])
-            for area, own in areas:
-                if own[0].cpu in own_cpus:
-                    samples.update(zip(own, self._samples(noticed, area, own), strict=True))
-
-        parallel.in_threads(decode, range(min(threads, len(cpus))))
-        return samples
-
-    def _samples(self, noticed: Noticed, area: Area, pieces: list[Piece]) -> list[Array]:
+    def _samples(self, noticed: Noticed, pieces: list[Piece]) -> list[Array]:
         """Give the sample records of each of those pieces of one area."""
         decoder, cpu = noticed.decoder, pieces[0].cpu
+        area = self._area_of(pieces[0])
         records, counts = area.records(decoder.data, pieces)
+        self._count += len(records)
         # A machine with several types of core has an event for each, and only the Aux records say which this is.
         announced = [number for number in area.stretches["event"][-1:].tolist() if number in noticed.events]
         event = decoder.events[(announced or noticed.events)[0]]

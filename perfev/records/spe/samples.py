@@ -18,7 +18,6 @@ _S = SampleType
 _EXACT_IP = MISC_BIT_14
 _HEADER = [("type", "u4"), ("misc", "u2"), ("size", "u2")]
 _WEIGHTS = [("latency", "u4"), ("issue_latency", "u2"), ("translation_latency", "u2")]
-_ROWS_IN_CACHE = 2048  # each field takes a pass over the rows
 _RAW_SIZE = np.dtype(RAW_FIELDS).itemsize
 
 
@@ -47,14 +46,8 @@ def sample_records(records: Array, derived: Mapping[str, Array], event: Recorded
         "source": np.where(has & lib.PE_SPE_HAS_SOURCE, records["source"], ABSENT_SOURCE),
     }
     samples = np.empty(len(records), layout)
-    columns = {
-        name: np.broadcast_to(values[name] if name in values else records[name], len(records)) for name, _ in fields
-    }
-    for start in range(0, len(records), _ROWS_IN_CACHE):
-        rows = slice(start, start + _ROWS_IN_CACHE)
-        block = samples[rows]
-        for name, column in columns.items():
-            block[name] = column[rows]
+    for name, _ in fields:
+        samples[name] = values[name] if name in values else records[name]
     return samples.view(np.uint8).reshape(-1, layout.itemsize)
 
 
