@@ -5,16 +5,18 @@ BIN := $(VENV)/bin
 SUFFIX := $(shell $(PYTHON) -c 'from sysconfig import get_config_var as v; print(v("EXT_SUFFIX") if v("Py_GIL_DISABLED") else ".abi3.so")')
 EXTENSION := perfev/_native/_ffi$(SUFFIX)
 NATIVE := $(wildcard perfev/_native/*.[ch] perfev/_native/agent/*.[ch]) perfev/_build.py setup.py
+# The default mode adds an import hook, which triples the time that each Python takes to start.
+EDITABLE := --config-settings editable_mode=compat --editable
 
 .PHONY: demo test lint bench docs pictures stress fuzz test-vm test-dist test-release kernel-source dev clean
 
 demo: $(EXTENSION)
 	$(BIN)/python examples/page_map.py
 
-# Hundreds of tests start a Python, which must not compile perfev anew each time.
+# Hundreds of tests start a Python, which must neither compile perfev anew nor have NumPy start threads that spin.
 test: dev
 	$(BIN)/python -m compileall -q perfev tests/support
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .
@@ -59,11 +61,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet "setuptools>=77" --editable .
+	$(BIN)/python -m pip install --quiet "setuptools>=77" $(EDITABLE) .
 	touch $@
 
 $(VENV)/dev-installed: $(VENV)/installed
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet $(EDITABLE) ".[dev]"
 	touch $@
 
 $(EXTENSION): $(NATIVE) | $(VENV)/installed

@@ -80,7 +80,7 @@ def objects(tmp_path_factory):
     measurement = perfev.measure(list, *many, repeat=4, target=perfev.Thread())
     comparison = perfev.compare(measurement, measurement)
     records = [getattr(perfev.records, name) for name in perfev.records.__all__]
-    formulas = [perfev.Formula(f"{HOSTILE}{number}", "cs" + " + 1" * 200, HOSTILE) for number in range(100)]
+    formulas = [perfev.Formula(f"{HOSTILE}{number}", "cs" + " + 1" * 200, unit=HOSTILE) for number in range(100)]
     with perfev.Metrics(formulas, target=perfev.Thread()) as metrics:
         values = metrics.read()
     unstarted = perfev.profile(*many[:30], target=perfev.Thread(), call_graph="fp")

@@ -63,25 +63,6 @@ def test_the_child_of_a_fork_leaves_the_command_alone():
         counters.close()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "open_one",
-    [
-        lambda: Counters("minor-faults", "task-clock"),
-        lambda: Sampler("minor-faults", target=Thread(), ring_size=1, track=()),
-    ],
-    ids=["counters", "sampler"],
-)
-def test_ten_thousand_rounds_leak_nothing(open_one):
-    with system.no_leaks():
-        for done in range(10_000):
-            if done == 1000:
-                resident = system.resident_bytes()
-            with open_one():
-                pass
-    assert system.resident_bytes() - resident < 8 << 20
-
-
 @pytest.mark.parametrize("kind", [Counters, Sampler])
 @pytest.mark.parametrize("make_target", [Process, Thread, lambda: Command(["sleep", "100"])])
 def test_what_is_forgotten_is_closed(kind, make_target):

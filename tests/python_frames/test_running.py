@@ -25,7 +25,7 @@ from support.pythons import (
     touches,
     touches_by_line,
 )
-from support.running import ROOMY, Running, innermost_lines
+from support.running import ROOMY, Running, assert_lines, innermost_lines
 
 pytestmark = [needs_python_frames, needs("root")]
 # For what differs only between 3.10, which does not keep a thread's id, and the later versions.
@@ -242,7 +242,7 @@ def test_a_tracepoint_counts_by_line_beside_another_event_and_passes_for_its_oth
             program.finish()
     samples = perfev.symbolize(sampler.recording)
     assert counters.read()[event].value == 50
-    assert innermost_lines(samples[samples["event"] == 0]) == calls_by_line(program)
+    assert_lines(samples[samples["event"] == 0], calls_by_line(program))
     assert touches_by_line(samples, program) == {program.line("faults"): about(100)}
 
 
@@ -256,7 +256,7 @@ def test_readings_that_have_no_sample_are_passed_over(tmp_path):
     """
     program = Running(tmp_path, code, "null = os.open(os.devnull, os.O_RDONLY)")
     event = perfev.tracepoint("syscalls:sys_enter_lseek", filter="offset == 2")
-    assert innermost_lines(program.sample(event)) == {program.line("two"): 300}
+    assert_lines(program.sample(event), {program.line("two"): 300})
 
 
 @needs("tracefs")
@@ -290,7 +290,7 @@ def test_a_uprobe_counts_by_line(kind, tmp_path):
     with program.started() as pid:
         libc = next(each.path for each in perfev.host.tasks.mappings(pid) if "/libc.so" in each.path)
         samples = program.sample_as(kind(pid), perfev.uprobe(libc, "getppid"))
-    assert innermost_lines(samples) == {program.line("once"): 300, program.line("twice"): 600}
+    assert_lines(samples, {program.line("once"): 300, program.line("twice"): 600})
 
 
 @needs("breakpoints")
@@ -345,7 +345,7 @@ def test_a_process_in_a_pid_namespace(python, tmp_path):
     with program.started("unshare", "--pid", "--fork", "--kill-child", python) as outer:
         (pid,) = perfev.host.tasks.family([outer]) - {outer}
         samples = program.sample_as(Process(pid), "syscalls:sys_enter_getppid")
-    assert innermost_lines(samples) == calls_by_line(program)
+    assert_lines(samples, calls_by_line(program))
 
 
 @needs("program:unshare", "tracefs")
@@ -362,7 +362,7 @@ def test_from_inside_a_container(tmp_path):
     """
     subprocess.run(["unshare", "--pid", "--fork", "--mount-proc", sys.executable, "-c", sampling], check=True)
     samples = perfev.symbolize(perfev.load(tmp_path / "perf.data"))
-    assert innermost_lines(samples[samples["event"] == 0]) == calls_by_line(program)
+    assert_lines(samples[samples["event"] == 0], calls_by_line(program))
     assert touches_by_line(samples, program) == {program.line("faults"): about(100)}
 
 

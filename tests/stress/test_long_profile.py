@@ -15,7 +15,7 @@ DEPTH = 100
 
 
 def deep(depth):
-    return deep(depth - 1) if depth else Pages(500).touch()
+    return deep(depth - 1) if depth else Pages(50).touch()
 
 
 @needs_python_frames
@@ -24,9 +24,12 @@ def test_memory_stays_flat_with_output(tmp_path):
     """Each sample has over 800 bytes of stack, so keeping them would show in a second."""
     seconds = float(os.environ.get("PERFEV_SOAK_SECONDS", 600 if LONG else 2))
     resident, end = [], time.monotonic() + seconds
-    with perfev.profile("minor-faults:u", target=perfev.Thread(), output=tmp_path / "long.data"):
+    with perfev.profile("minor-faults:u", target=perfev.Thread(), output=tmp_path / "long.data") as profile:
         while time.monotonic() < end or len(resident) < 40:
-            deep(DEPTH)
+            # The backlog keeps the size that it needed in the unwinder's longest stall, so that is kept short.
+            for _ in range(10):
+                deep(DEPTH)
+                profile._sampler.flush()
             resident.append(system.resident_bytes())
             time.sleep(seconds / 1000)  # so that even a long run has a file of under 1 GB
     quarter = len(resident) // 4

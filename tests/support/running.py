@@ -53,3 +53,10 @@ def innermost_lines(samples):
     for stack, count in stacks_of(samples, "python").items():
         counts[stack[0].line if stack else None] += count
     return counts
+
+
+def assert_lines(samples, expected):
+    """One sample may lack its stack: BPF cannot read a page while the kernel moves it. None may be at a wrong line."""
+    found = innermost_lines(samples)
+    assert found.total() == sum(expected.values()) and found.pop(None, 0) <= 1
+    assert not found - collections.Counter(expected)

@@ -24,6 +24,9 @@ from perfev.records.metadata import Metadata
 from perfev.tables.arrays import Array
 
 _RUNNING = "/proc/kallsyms"
+_USUAL_ANCHORS = "_text", "_stext"
+# The running kernel's own symbols never change, and reading them takes longer than all else for a small recording.
+_running_cores: dict[str, tuple[SymbolTable, int | None]] = {}
 
 
 def module_name(filename: str) -> str:
@@ -64,9 +67,12 @@ class Kernel:
         path = self._kallsyms_path(search)
         if path is None:
             table, address = self._from_vmlinux(anchor, search)
+        elif path == _RUNNING:
+            table, address = _running_cores.get(anchor) or self._from_kallsyms(path, anchor, search)
+            if anchor in _USUAL_ANCHORS:
+                _running_cores[anchor] = table, address
         else:
-            kallsyms = self._kallsyms(path, search)
-            table, address = kallsyms.table(), kallsyms.address_of(anchor)
+            table, address = self._from_kallsyms(path, anchor, search)
         if address is None:
             raise Unusable(f"its symbols lack {anchor}, by which they are placed", is_mismatch=True)
         return Shifted(table, address - mapping.pgoff)
@@ -120,6 +126,10 @@ class Kernel:
                 raise Unusable(f"{path} cannot be read")
             self._last_read = version, Kallsyms(text)
         return self._last_read[1]
+
+    def _from_kallsyms(self, path: str, anchor: str, search: Search) -> tuple[SymbolTable, int | None]:
+        kallsyms = self._kallsyms(path, search)
+        return kallsyms.table(), kallsyms.address_of(anchor)
 
     def _from_vmlinux(self, anchor: str, search: Search) -> tuple[SymbolTable, int | None]:
         """The symbols of a vmlinux with the recorded build id, and the address that ``anchor`` has there."""
