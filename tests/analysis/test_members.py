@@ -95,7 +95,18 @@ def test_every_export_has_the_member(group, tmp_path):
 @needs("perf_event", "program:perf", "program:cc")
 def test_the_totals_and_the_report_are_those_of_perf(tmp_path):
     path = tmp_path / "perf.data"
-    run("perf", "record", "-e", "{cpu-clock,task-clock}:Su", "-c", "500000", "-o", path, built("main.c"))
+    run(
+        "perf",
+        "record",
+        "--no-bpf-event",
+        "-e",
+        "{cpu-clock,task-clock}:Su",
+        "-c",
+        "500000",
+        "-o",
+        path,
+        built("main.c"),
+    )
     expected = collections.Counter()
     count = 0
     for line in run("perf", "script", "-F", "event,period,ip", "-i", path).splitlines():

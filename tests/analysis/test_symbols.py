@@ -192,7 +192,7 @@ def test_without_a_build_id_the_inode_or_the_machine_must_match():
 @needs("perf_event", "program:perf")
 def test_a_new_file_in_the_old_inode(tmp_path):
     program = shutil.copy(built("main.c"), tmp_path)
-    run("perf", "record", "--no-buildid", "-e", "cpu-clock:u", "-o", tmp_path / "perf.data", program)
+    run("perf", "record", "--no-bpf-event", "--no-buildid", "-e", "cpu-clock:u", "-o", tmp_path / "perf.data", program)
     recording = perfev.load(tmp_path / "perf.data")
     assert "inner" in set(perfev.symbolize(recording)["symbol"])
     if not any(getattr(m, "ino_generation", 0) for m in recording.records(Mmap) if m.filename == program):

@@ -226,7 +226,7 @@ def test_perf_reads_unwound_chains_and_its_own_copies_are_unwound(tmp_path):
     )
 
     options = "-N", "-e", "minor-faults:u", "-c", "1", "-m", "4M", "--call-graph", "dwarf"
-    run("perf", "record", *options, "-o", tmp_path / "perfs", program(), "plain")
+    run("perf", "record", "--no-bpf-event", *options, "-o", tmp_path / "perfs", program(), "plain")
     assert_hits(perfev.load(tmp_path / "perfs"), CHAINS["plain"])
 
 

@@ -48,7 +48,7 @@ def perf_digest(path):
 )
 def test_a_fresh_recording(options, tmp_path):
     path = tmp_path / "perf.data"
-    perf("record", "-N", "-o", path, *options, "--", *WORK)
+    perf("record", "-N", "--no-bpf-event", "-o", path, *options, "--", *WORK)
     expected = perf_digest(path)
     assert expected["samples"] > 100
     perfev.save(perfev.load(path), tmp_path / "saved")
@@ -60,7 +60,7 @@ def test_a_fresh_recording(options, tmp_path):
 @pytest.mark.parametrize("read", [lambda pipe: [perfev.load(pipe)], perfev.stream], ids=["load", "stream"])
 def test_straight_from_a_pipe(read):
     with subprocess.Popen(
-        ["perf", "record", "-q", "-N", "-o", "-", *FAULTS, "--", *WORK], stdout=subprocess.PIPE
+        ["perf", "record", "-q", "-N", "--no-bpf-event", "-o", "-", *FAULTS, "--", *WORK], stdout=subprocess.PIPE
     ) as recorder:
         batches = list(read(recorder.stdout))
     assert 5000 < sum(len(batch.samples) + batch.lost for batch in batches) < 8000
@@ -69,7 +69,7 @@ def test_straight_from_a_pipe(read):
 
 def test_a_folder_that_lacks_a_file(tmp_path):
     folder = tmp_path / "perf.data"
-    perf("record", "-N", "-o", folder, "--threads", *FAULTS, "--", *WORK)
+    perf("record", "-N", "--no-bpf-event", "-o", folder, "--threads", *FAULTS, "--", *WORK)
     assert len(perfev.load(folder / "data").samples) == len(perfev.load(folder).samples) > 5000
     (folder / "data.0").unlink()
     with pytest.raises(perfev.FormatError, match="some are missing; partial=True"):
