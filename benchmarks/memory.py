@@ -98,12 +98,14 @@ def commands(lab: Lab) -> Iterator[Row]:
     count = lab.scaled(inputs.SAMPLES)
     path = _access_recording(lab, count)
     # By default perf mem report has a row for each address and latency. These keys ask both for the same table.
-    for command, options in ("mem", ["--sort=mem,sym,dso,dso_daddr,snoop,tlb"]), ("c2c", ["--no-source"]):
+    # perf c2c report takes half a minute, so it runs once.
+    reports = ("mem", ["--sort=mem,sym,dso,dso_daddr,snoop,tlb"], 5), ("c2c", ["--no-source"], 1)
+    for command, options, rounds in reports:
         argv = [command, "report", "--stdio", *options, "-i", path]
         times = lab.medians(
             lambda argv=argv: lab.seconds_of(*lab.perfev, *argv),
             lambda argv=argv: lab.seconds_of("perf", *argv),
-            rounds=1,
+            rounds=rounds,
         )
         work = f"`perfev {command} report`, whole process, {count_text(count)} samples"
         yield Row(work, f"`perf {command} report`", *times, 1)

@@ -79,5 +79,5 @@ def slow_down(lab: Lab) -> Iterator[Row]:
             with perfev.Sampler("cpu-clock", target=server.target, frequency=1000, call_graph="python"):
                 return seconds()
 
-        ours, alone = lab.medians(sampled, seconds, rounds=15)
+        ours, alone = lab.medians(sampled, seconds, rounds=45)
     yield Row("that process's CPU time, sampled at 1 kHz", "no profiler", ours, alone, 1.05)

@@ -199,7 +199,13 @@ def test_ctrl_c_at_a_terminal_reaches_the_command_once(cli):
         "import signal, sys, time\ngot = []\nsignal.signal(2, lambda *_: got.append(1))\nprint('ready'.upper())\n"
         "while not got: time.sleep(0.01)\ntime.sleep(0.3)\nsys.exit(40 + len(got))"
     )
-    with pexpect.spawn(sys.executable, ["-m", "perfev", "stat", *python(code)], timeout=60) as terminal:
+    arguments = ["-m", "perfev", "stat", *python(code)]
+
+    def as_at_a_prompt():
+        # If the tests are a script's background job, they inherit an ignored SIGINT.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with pexpect.spawn(sys.executable, arguments, timeout=60, preexec_fn=as_at_a_prompt) as terminal:
         terminal.expect("READY")
         terminal.sendintr()
         terminal.expect("task-clock")
