@@ -232,6 +232,9 @@ def test_a_sample_during_an_exec_does_not_kill_the_new_program(call, tmp_path):
 def test_subprocesses_exec_and_exit_under_a_fast_clock(tmp_path):
     code = """
     import subprocess
+    # The unwinder competes with the spinning thread for the GIL to read each new program. At this rate, a wait of
+    # 0.4 s fills its backlog. That loss is counted and does the program no harm.
+    warnings.filterwarnings("ignore", "samples came faster than their stacks were unwound")
     threading.Thread(target=spin, args=[600], daemon=True).start()
     sys.setswitchinterval(0.0002)
     sampler("cpu-clock", frequency=1000).start()
