@@ -51,7 +51,8 @@ builder.set_source(
     depends=_in_project("*.h"),
     include_dirs=["perfev/_native"],
     define_macros=MACROS,
-    extra_compile_args=["-std=gnu11", "-O2", "-fno-plt", "-fvisibility=hidden", "-Wall", "-Wextra", "-pthread"],
+    # No -fno-plt: on POWER, GNU ld 2.40 then links thread-local variables so that reading one crashes.
+    extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden", "-Wall", "-Wextra", "-pthread"],
     extra_link_args=["-pthread"],
     py_limited_api=IS_ABI3,
 )
