@@ -149,6 +149,8 @@ GUESTS = {
             virtio_bus="pci,bus=pcie.{number}",  # each bus has one slot
             exists_for=("test_imc",),
             runs_ordinary_tests=False,
+            # With a thread for each, the CPUs race to boot, and Linux hangs if one of the second chip wins.
+            accelerator="tcg,thread=single",
             # The tests start the other CPUs. A busy host would look like a lock-up.
             kernel_arguments="maxcpus=1 nowatchdog",
             wrap_kernel=shim.around,
