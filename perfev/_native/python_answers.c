@@ -121,8 +121,34 @@ static const struct python_answer *first_answer_after(struct pe_python_process *
     return NULL;
 }
 
+/* The lock must be held for this and the next two, and is given up meanwhile. */
+static enum stillness look_at_thread(struct pe_python *python, struct pe_python_process *process,
+                                     const struct python_sample *sample) {
+    pthread_mutex_unlock(&python->lock);
+    enum stillness stillness = stillness_of(process, sample);
+    pthread_mutex_lock(&python->lock);
+    int has_seen_all = take_answers(python, process);
+    if (first_answer_after(process, sample->tid, sample->time)) return HAS_ANSWERED;
+    return has_seen_all || stillness == CANNOT_TELL ? stillness : MAY_BE_ANSWERING;
+}
+
 /* A thread answers only on its way out of the kernel, and it may sleep there for hours. But until then its stack cannot
  * change, so it is read from here. That reading holds if there is still no answer afterwards. */
+static enum stillness read_if_still(struct pe_python *python, struct pe_python_process *process,
+                                    const struct python_sample *sample, struct python_answer *answer) {
+    struct reading_permit *permit = &process->channel->permit;
+    STORE(permit->tid, sample->tid);
+    enum stillness stillness = look_at_thread(python, process, sample);
+    if (stillness == STOOD_STILL) {
+        pthread_mutex_unlock(&python->lock);
+        read_from_outside(python, process, sample->tid, permit, answer);
+        pthread_mutex_lock(&python->lock);
+        stillness = look_at_thread(python, process, sample);
+    }
+    STORE(permit->tid, 0);
+    return stillness;
+}
+
 static const struct python_answer *await_answer(struct pe_python *python, struct pe_python_process *process,
                                                 const struct python_sample *sample) {
     union {
@@ -130,25 +156,21 @@ static const struct python_answer *await_answer(struct pe_python *python, struct
         uint64_t room[sizeof(struct python_answer) / 8 + MAX_PYTHON_WORDS];
     } outside;
     enum stillness stillness;
+    uint64_t began;
     for (int retries = 0;; retries++) {
-        pthread_mutex_unlock(&python->lock);
-        if (retries) nanosleep(&(struct timespec){0, RETRY_NS}, NULL);
-        read_from_outside(python, process->pid, &process->interpreter, sample->tid, &outside.answer);
-        stillness = stillness_of(process, sample);
-        pthread_mutex_lock(&python->lock);
-        int has_seen_all = take_answers(python, process);
-        const struct python_answer *answer = first_answer_after(process, sample->tid, sample->time);
-        if (answer) return answer;
-        if (!has_seen_all && stillness != CANNOT_TELL) stillness = MAY_BE_ANSWERING;
+        began = sample_clock_now(python);
+        stillness = read_if_still(python, process, sample, &outside.answer);
         if (stillness != MAY_BE_ANSWERING || retries == MAX_RETRIES) break;
+        pthread_mutex_unlock(&python->lock);
+        nanosleep(&(struct timespec){0, RETRY_NS}, NULL);
+        pthread_mutex_lock(&python->lock);
     }
     /* Some library has put a handler of its own in the place of the agent's. */
     if (stillness == HAS_RUN_ON && ++process->unanswered >= MAX_UNANSWERED) retire(python, process, PE_PYTHON_DISPLACED);
-    if (stillness != STOOD_STILL) {
-        outside.answer.flags |= ANSWER_UNKNOWN;
-        outside.answer.n_words = 0;
-    }
-    keep_answer(process, &outside.answer);
+    struct python_answer unknown = {
+        .tid = sample->tid, .flags = ANSWER_OUTSIDE | ANSWER_UNKNOWN, .begin = began, .end = began,
+    };
+    if (stillness != HAS_ANSWERED) keep_answer(process, stillness == STOOD_STILL ? &outside.answer : &unknown);
     return first_answer_after(process, sample->tid, sample->time);
 }
 

@@ -23,6 +23,7 @@ struct python_channel {
 
     uint32_t request;
     uint32_t running_handlers;
+    struct reading_permit permit;
     /* The agent counts the traps on each CPU. The Sampler says how many it has drained, and wakes who waits for that. */
     uint32_t trapped[CHANNEL_CPUS], drained[CHANNEL_CPUS];
     uint32_t waiters;
@@ -87,7 +88,3 @@ static inline void fill_function_message(struct python_reader *reader, const str
     copy_text(reader, function->name, message->text);
     copy_text(reader, function->file, message->text + function->name.size);
 }
-
-#define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_SEQ_CST)
-#define STORE(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_SEQ_CST)
-#define ADD(variable, value) __atomic_add_fetch(&(variable), value, __ATOMIC_SEQ_CST)

@@ -6,10 +6,20 @@
 enum { WINDOW = 256, MAX_LINE_TABLE = 1 << 24 };
 #define HAS_NO_LINE INT64_MIN
 
+static int copy_from_process(struct python_reader *reader, uint64_t address, size_t size, unsigned char *room) {
+    struct iovec here = {room, size}, there = {(void *)(uintptr_t)address, size};
+    struct reading_permit *permit = reader->permit;
+    if (permit) STORE(permit->tid_in_use, LOAD(permit->tid));
+    /* The handler may have come and gone before that store, so the permit is checked after it. */
+    int is_permitted = !permit || LOAD(permit->tid);
+    int is_copied = is_permitted && process_vm_readv(reader->pid, &here, 1, &there, 1, 0) == (ssize_t)size;
+    if (permit) STORE(permit->tid_in_use, 0);
+    return is_copied;
+}
+
 const unsigned char *view_memory(struct python_reader *reader, uint64_t address, size_t size, unsigned char *room) {
     if (!reader->pid) return (const unsigned char *)(uintptr_t)address;
-    struct iovec here = {room, size}, there = {(void *)(uintptr_t)address, size};
-    if (reader->has_failed || process_vm_readv(reader->pid, &here, 1, &there, 1, 0) != (ssize_t)size) {
+    if (reader->has_failed || !copy_from_process(reader, address, size, room)) {
         reader->has_failed = 1;
         memset(room, 0, size);
     }

@@ -51,10 +51,13 @@ static uint64_t find_thread(struct python_reader *reader, const struct pe_interp
     return 0;
 }
 
-void read_from_outside(struct pe_python *python, uint32_t pid, const struct pe_interpreter *interpreter, uint32_t tid,
-                       struct python_answer *answer) {
+void read_from_outside(struct pe_python *python, const struct pe_python_process *process, uint32_t tid,
+                       struct reading_permit *permit, struct python_answer *answer) {
+    const struct pe_interpreter *interpreter = &process->interpreter;
     const struct pe_python_layout *layout = pe_python_layout_of((int)interpreter->minor, (int)interpreter->is_free_threaded);
-    struct python_reader reader = {layout, interpreter->code_type, (int)pid, !layout, notice_function, python};
+    struct python_reader reader = {
+        layout, interpreter->code_type, (int)process->pid, !layout, notice_function, python, permit,
+    };
     uint64_t now = sample_clock_now(python), thread = layout ? find_thread(&reader, interpreter, tid) : 0;
     *answer = (struct python_answer){.tid = tid, .flags = ANSWER_OUTSIDE, .begin = now, .end = now};
     int is_cut = 0;
@@ -69,28 +72,29 @@ static int has_trap_in(const char *status, const char *field) {
 }
 
 /* A thread that has run on nearly always has other bytes at the top of its stack. */
-static enum stillness compare_stack(uint32_t pid, const struct stack_copy *stack) {
-    struct python_reader reader = {.pid = (int)pid};
+static enum stillness compare_stack(const struct pe_python_process *process, const struct stack_copy *stack) {
+    struct python_reader reader = {.pid = (int)process->pid, .permit = &process->channel->permit};
     unsigned char now[COMPARED_BYTES];
     size_t size = stack->size < sizeof now ? stack->size : sizeof now;
     view_memory(&reader, stack->address, size, now);
-    if (reader.has_failed) return CANNOT_TELL;
+    if (reader.has_failed) return LOAD(reader.permit->tid) ? CANNOT_TELL : MAY_BE_ANSWERING;
     return memcmp(now, stack->bytes, size) ? HAS_RUN_ON : STOOD_STILL;
 }
 
+/* The stack is looked at last, since that of a thread that has ended may have given way to other memory. */
 enum stillness stillness_of(const struct pe_python_process *process, const struct python_sample *sample) {
     char path[64], status[8192];
-    enum stillness by_stack = compare_stack(process->pid, &sample->stack);
     snprintf(path, sizeof path, "/proc/%u/task/%u/status", process->pid, sample->tid);
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     ssize_t size = fd < 0 ? 0 : read(fd, status, sizeof status - 1);
     if (fd >= 0) close(fd);
-    if (size <= 0 || by_stack == CANNOT_TELL) return CANNOT_TELL;
+    if (size <= 0) return CANNOT_TELL;
     status[size] = 0;
+    if (strstr(status, "\nState:\tZ")) return CANNOT_TELL;
 
     int is_pending = has_trap_in(status, "\nSigPnd:"), is_blocked = has_trap_in(status, "\nSigBlk:");
     int is_running = strstr(status, "\nState:\tR") != NULL;
-    if (!is_pending && !is_blocked) return by_stack;
+    if (!is_pending && !is_blocked) return compare_stack(process, &sample->stack);
     /* The signal is blocked during the handler too, and for a moment before that has counted itself. */
     if (LOAD(process->channel->running_handlers) || (is_running && is_pending != is_blocked)) return MAY_BE_ANSWERING;
     return BLOCKS_TRAPS;

@@ -97,13 +97,13 @@ struct python_sample {
 int is_sample_kept(struct pe_python *python, const struct python_sample *sample, const struct python_answer **answer);
 
 /* Reads the stack of a thread that is believed to stand still into an answer with room for MAX_PYTHON_WORDS. The
- * caller has to find out afterwards whether it did. The lock must not be held. */
-void read_from_outside(struct pe_python *python, uint32_t pid, const struct pe_interpreter *interpreter, uint32_t tid,
-                       struct python_answer *answer);
+ * caller has to find out afterwards whether it did. The lock must not be held, and `permit` may be NULL. */
+void read_from_outside(struct pe_python *python, const struct pe_python_process *process, uint32_t tid,
+                       struct reading_permit *permit, struct python_answer *answer);
 /* A `notice` for a reader whose context is the pe_python. It keeps the function, and takes the lock. */
 void notice_function(struct python_reader *reader, const struct python_function *function);
-enum stillness { STOOD_STILL, MAY_BE_ANSWERING, BLOCKS_TRAPS, HAS_RUN_ON, CANNOT_TELL };
-/* Whether a thread that has not answered is still where the sample found it. */
+enum stillness { HAS_ANSWERED, STOOD_STILL, MAY_BE_ANSWERING, BLOCKS_TRAPS, HAS_RUN_ON, CANNOT_TELL };
+/* Whether a thread that has not answered is still where the sample found it. The channel's permit must name it. */
 enum stillness stillness_of(const struct pe_python_process *process, const struct python_sample *sample);
 
 /* Gives the native chain, which has its `frame_ends`, with the answer's frames in their places. */

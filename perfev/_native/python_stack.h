@@ -29,6 +29,17 @@ struct python_function {
     struct python_text name, file;
 };
 
+#define LOAD(variable) __atomic_load_n(&(variable), __ATOMIC_SEQ_CST)
+#define STORE(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_SEQ_CST)
+#define ADD(variable, value) __atomic_add_fetch(&(variable), value, __ATOMIC_SEQ_CST)
+
+/* Once a thread runs on, its addresses go stale. Reading one could bring in a page that has been mapped there since,
+ * and so take a fault away from the program. The Sampler therefore names the thread here before it looks at it. That
+ * thread's handler withdraws the permit, and waits for the end of the system call that may be using it. */
+struct reading_permit {
+    uint32_t tid, tid_in_use;
+};
+
 struct python_reader {
     const struct pe_python_layout *layout;
     uint64_t code_type;
@@ -38,6 +49,7 @@ struct python_reader {
     /* It is called for each function that is met, unless it is NULL. */
     void (*notice)(struct python_reader *reader, const struct python_function *function);
     void *context;
+    struct reading_permit *permit; /* unless it is NULL, reading fails once this has been withdrawn */
 };
 
 /* Gives those bytes, in `room` if they had to be copied. After a failure they are zeros. */

@@ -61,7 +61,7 @@ static const struct python_answer *read_python(const struct wall_tools *tools, s
                                                struct stack_request task, uint64_t time) {
     const struct pe_python_process *process = tools->python ? python_process_at(tools->python, task.pid, time) : NULL;
     if (!process) return NULL;
-    read_from_outside(tools->python, task.pid, &process->interpreter, task.tid, &room->python.answer);
+    read_from_outside(tools->python, process, task.tid, NULL, &room->python.answer);
     return room->python.answer.flags & ANSWER_UNKNOWN ? NULL : &room->python.answer;
 }
 

@@ -10,24 +10,19 @@ import pytest
 
 from perfev import PerfevWarning
 
-from support import ROOT, needs
-from support.pythons import Program, about, each_python, in_function, needs_python_frames, stacks_of, touches_by_line
+from support import needs
+from support.pythons import (
+    Program,
+    about,
+    each_python,
+    in_function,
+    needs_python_frames,
+    profiling_itself,
+    stacks_of,
+    touches_by_line,
+)
 
 pytestmark = needs_python_frames
-
-
-def profiling_itself(code, folder, first=""):
-    """Runs a program in which ``sampler()`` gives a Sampler of its own process."""
-    prelude = """
-        import perfev, warnings
-        warnings.simplefilter("error", perfev.PerfevWarning)
-        def sampler(event="minor-faults", **keywords):
-            return perfev.Sampler(event, call_graph="python", **keywords)
-    """
-    program = Program(folder, textwrap.dedent(prelude) + textwrap.dedent(code))
-    program.path.write_text(f"{first}\n{program.text}")
-    env = os.environ | {"PYTHONPATH": str(ROOT)}
-    return subprocess.run([sys.executable, program.path], env=env, capture_output=True, text=True, timeout=60)
 
 
 @each_python

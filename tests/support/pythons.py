@@ -12,7 +12,7 @@ import pytest
 import perfev
 from perfev.analysis.python_frames import innermost_python_frames
 
-from support import needs
+from support import ROOT, needs
 
 # PERFEV_PYTHONS names more interpreters, as PATH would. They need not have perfev.
 PYTHONS = list(filter(None, os.environ.get("PERFEV_PYTHONS", "").split(os.pathsep))) or [sys.executable]
@@ -66,6 +66,20 @@ class Program:
             self.output = output.read()
         assert command.returncode == returncode, self.output
         return perfev.symbolize(self.sampler.recording)
+
+
+def profiling_itself(code, folder, first=""):
+    """Runs a program in which ``sampler()`` gives a Sampler of its own process."""
+    prelude = """
+        import perfev, warnings
+        warnings.simplefilter("error", perfev.PerfevWarning)
+        def sampler(event="minor-faults", **keywords):
+            return perfev.Sampler(event, call_graph="python", **keywords)
+    """
+    program = Program(folder, textwrap.dedent(prelude) + textwrap.dedent(code))
+    program.path.write_text(f"{first}\n{program.text}")
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    return subprocess.run([sys.executable, program.path], env=env, capture_output=True, text=True, timeout=60)
 
 
 def stacks_of(samples, kind=None):

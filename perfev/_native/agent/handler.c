@@ -101,7 +101,7 @@ static void send_function(struct python_reader *reader, const struct python_func
 }
 
 static void read_into_reply(struct reply *reply, uint64_t thread, int pid) {
-    struct python_reader reader = {agent.layout, agent.interpreter.code_type, pid, 0, send_function, reply};
+    struct python_reader reader = {agent.layout, agent.interpreter.code_type, pid, 0, send_function, reply, NULL};
     size_t capacity = thread ? measure_python_stack(&reader, thread) : 0;
     struct python_answer *answer = reply->answer = reserve(reply->channel, sizeof *answer + 8 * capacity);
     if (!answer) return;
@@ -149,6 +149,13 @@ static void wait_for_drain(struct python_channel *channel, unsigned cpu, uint32_
     }
 }
 
+static void withdraw_permit(struct python_channel *channel) {
+    struct reading_permit *permit = &channel->permit;
+    if (LOAD(permit->tid) != self.tid || !__sync_bool_compare_and_swap(&permit->tid, self.tid, 0)) return;
+    uint64_t deadline = now_for(channel) + PATIENCE_NS;
+    while (LOAD(permit->tid_in_use) == self.tid && pause_until(channel, deadline)) continue;
+}
+
 struct trap {
     uint64_t sp;
     int is_late, is_echo;
@@ -157,6 +164,7 @@ struct trap {
 
 static uint64_t answer_in(struct python_channel *channel, const struct trap *trap, uint64_t begin) {
     unsigned cpu = (unsigned)sched_getcpu() % CHANNEL_CPUS;
+    withdraw_permit(channel);
     /* While a Sampler is stopped, the traps are another's, and nothing would wake its drain thread. */
     if (LOAD(channel->is_sampling)) {
         uint32_t trap_number = ADD(channel->trapped[cpu], 1);
@@ -234,7 +242,7 @@ void answer_trap(const ucontext_t *context, int was_blocked) {
 }
 
 size_t read_own_stack(uint64_t *words, size_t capacity) {
-    struct python_reader reader = {agent.layout, agent.interpreter.code_type, agent.pid, 0, NULL, NULL};
+    struct python_reader reader = {agent.layout, agent.interpreter.code_type, agent.pid, 0, NULL, NULL, NULL};
     int is_cut;
     return read_python_stack(&reader, agent.current_thread(), words, capacity, &is_cut);
 }
