@@ -19,11 +19,11 @@ BYTES_FOR_A_ROUND = 900
     ],
     ids=["counters", "sampler"],
 )
-def test_opening_and_closing_leaks_nothing(open_one, rounds):
+def test_opening_and_closing_leaks_nothing(open_one, rounds, resident_bytes):
     with system.no_leaks():
         for done in rounds(2000):
             if done == 500:
-                resident = system.resident_bytes()
+                resident = resident_bytes()
             with open_one():
                 pass
-    assert system.resident_bytes() - resident < (done - 500) * BYTES_FOR_A_ROUND
+    assert resident_bytes() - resident < (done - 500) * BYTES_FOR_A_ROUND

@@ -7,7 +7,7 @@ import pytest
 
 import perfev
 
-from support import LONG, system
+from support import LONG
 from support.pythons import needs_python_frames
 from support.workload import Pages
 
@@ -20,7 +20,7 @@ def deep(depth):
 
 @needs_python_frames
 @pytest.mark.timeout(7200)
-def test_memory_stays_flat_with_output(tmp_path):
+def test_memory_stays_flat_with_output(tmp_path, resident_bytes):
     """Each sample has over 800 bytes of stack, so keeping them would show in a second."""
     seconds = float(os.environ.get("PERFEV_SOAK_SECONDS", 600 if LONG else 2))
     resident, end = [], time.monotonic() + seconds
@@ -30,7 +30,7 @@ def test_memory_stays_flat_with_output(tmp_path):
             for _ in range(10):
                 deep(DEPTH)
                 profile._sampler.flush()
-            resident.append(system.resident_bytes())
+            resident.append(resident_bytes())
             time.sleep(seconds / 1000)  # so that even a long run has a file of under 1 GB
     quarter = len(resident) // 4
     growth = min(resident[-quarter:]) - min(resident[quarter : 2 * quarter])

@@ -234,7 +234,7 @@ def test_a_full_disk(tmp_path):
 
 @needs("format_lost", "workload")
 @pytest.mark.timeout(900)
-def test_a_soak_through_batches():
+def test_a_soak_through_batches(resident_bytes):
     seconds = int(os.environ.get("PERFEV_SOAK_SECONDS", 600 if LONG else 2))
     code = f"""
 import ctypes, mmap, time
@@ -247,7 +247,7 @@ while time.monotonic() < end:
     with system.no_leaks(), Sampler("minor-faults", target=Command(workload.python(code))) as sampler:
         for batch in sampler.batches():
             found += len(batch.samples) + batch.lost
-            resident.append(system.resident_bytes())
+            resident.append(resident_bytes())
         assert found == sum(fd.read().value for fd in sampler.fds("minor-faults")) > 10_000
     tenth = max(len(resident) // 10, 1)
     early, late = min(resident[tenth : 2 * tenth]), min(resident[-tenth:])

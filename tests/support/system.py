@@ -38,10 +38,6 @@ def mount_tracefs_privately():
         mount_privately("tracefs", "/sys/kernel/tracing")
 
 
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-
-
 def drop_privileges(*, may_read_files=True, keeping=()):
     """Become nobody. Python may be installed where only root can read, so by default that one power stays."""
     if os.geteuid() != 0:
