@@ -66,6 +66,17 @@ void read_from_outside(struct pe_python *python, const struct pe_python_process 
     if (reader.has_failed) answer->flags |= ANSWER_UNKNOWN;
 }
 
+int read_task_file(uint32_t pid, uint32_t tid, const char *name, char *text, size_t capacity) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%u/task/%u/%s", pid, tid, name);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return 0;
+    ssize_t size = read(fd, text, capacity - 1);
+    close(fd);
+    if (size > 0) text[size] = 0;
+    return size > 0;
+}
+
 static int has_trap_in(const char *status, const char *field) {
     const char *line = strstr(status, field);
     return line && strtoull(line + strlen(field), NULL, 16) >> (SIGTRAP - 1) & 1;
@@ -83,13 +94,8 @@ static enum stillness compare_stack(const struct pe_python_process *process, con
 
 /* The stack is looked at last, since that of a thread that has ended may have given way to other memory. */
 enum stillness stillness_of(const struct pe_python_process *process, const struct python_sample *sample) {
-    char path[64], status[8192];
-    snprintf(path, sizeof path, "/proc/%u/task/%u/status", process->pid, sample->tid);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t size = fd < 0 ? 0 : read(fd, status, sizeof status - 1);
-    if (fd >= 0) close(fd);
-    if (size <= 0) return CANNOT_TELL;
-    status[size] = 0;
+    char status[8192];
+    if (!read_task_file(process->pid, sample->tid, "status", status, sizeof status)) return CANNOT_TELL;
     if (strstr(status, "\nState:\tZ")) return CANNOT_TELL;
 
     int is_pending = has_trap_in(status, "\nSigPnd:"), is_blocked = has_trap_in(status, "\nSigBlk:");

@@ -102,6 +102,8 @@ void read_from_outside(struct pe_python *python, const struct pe_python_process 
                        struct reading_permit *permit, struct python_answer *answer);
 /* A `notice` for a reader whose context is the pe_python. It keeps the function, and takes the lock. */
 void notice_function(struct python_reader *reader, const struct python_function *function);
+/* Gives a thread's file in /proc as a string. Returns 0 if it cannot be read, or is empty. */
+int read_task_file(uint32_t pid, uint32_t tid, const char *name, char *text, size_t capacity);
 enum stillness { HAS_ANSWERED, STOOD_STILL, MAY_BE_ANSWERING, BLOCKS_TRAPS, HAS_RUN_ON, CANNOT_TELL };
 /* Whether a thread that has not answered is still where the sample found it. The channel's permit must name it. */
 enum stillness stillness_of(const struct pe_python_process *process, const struct python_sample *sample);

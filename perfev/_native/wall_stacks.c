@@ -1,10 +1,7 @@
 /* Reading the stack of a thread that is off its CPU, with no pause and no ptrace. */
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/uio.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "wall_threads.h"
 
@@ -12,17 +9,6 @@ uint64_t wall_now(const struct pe_wall_settings *settings) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (uint64_t)(time.tv_sec * INT64_C(1000000000) + time.tv_nsec - settings->clock_offset);
-}
-
-static int read_task_file(struct stack_request task, const char *name, char *text, size_t capacity) {
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%u/task/%u/%s", task.pid, task.tid, name);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return 0;
-    ssize_t size = read(fd, text, capacity - 1);
-    close(fd);
-    if (size > 0) text[size] = 0;
-    return size > 0;
 }
 
 /* `sp` and `pc` are 0 unless it is blocked, and may be traced by this user. */
@@ -34,7 +20,7 @@ struct position {
 static struct position position_of(struct stack_request task) {
     char text[512];
     struct position position = {0};
-    if (read_task_file(task, "syscall", text, sizeof text)) {
+    if (read_task_file(task.pid, task.tid, "syscall", text, sizeof text)) {
         /* It is the word "running", or ends with those two registers. */
         char *last = strrchr(text, ' ');
         if (!last) return position;
@@ -43,7 +29,7 @@ static struct position position_of(struct stack_request task) {
         position.pc = strtoull(last + 1, NULL, 16);
         position.sp = last_but_one ? strtoull(last_but_one, NULL, 16) : 0;
         position.is_blocked = position.pc != 0;
-    } else if (read_task_file(task, "stat", text, sizeof text)) {
+    } else if (read_task_file(task.pid, task.tid, "stat", text, sizeof text)) {
         const char *after_name = strrchr(text, ')');
         position.is_blocked = after_name && after_name[1] && after_name[2] && strchr("SDTt", after_name[2]);
     }

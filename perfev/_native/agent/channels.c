@@ -90,7 +90,7 @@ EXPORTED int pe_agent_reading_error(void) {
 EXPORTED int pe_agent_reads(const uint64_t *codes, const uint64_t *lines, size_t count) {
     enum { MOST = 64 };
     uint64_t words[MOST];
-    struct python_reader reader = {agent.layout, agent.interpreter.code_type, agent.pid, 0, NULL, NULL, NULL};
+    struct python_reader reader = {agent.layout, agent.interpreter.code_type, .pid = agent.pid};
     size_t length = read_own_stack(words, MOST), matched = 0;
     for (size_t i = 0; i < length && matched < count; i++) {
         if (!is_python_frame(words[i])) continue;

@@ -101,7 +101,7 @@ static void send_function(struct python_reader *reader, const struct python_func
 }
 
 static void read_into_reply(struct reply *reply, uint64_t thread, int pid) {
-    struct python_reader reader = {agent.layout, agent.interpreter.code_type, pid, 0, send_function, reply, NULL};
+    struct python_reader reader = {agent.layout, agent.interpreter.code_type, pid, .notice = send_function, .context = reply};
     size_t capacity = thread ? measure_python_stack(&reader, thread) : 0;
     struct python_answer *answer = reply->answer = reserve(reply->channel, sizeof *answer + 8 * capacity);
     if (!answer) return;
@@ -242,7 +242,7 @@ void answer_trap(const ucontext_t *context, int was_blocked) {
 }
 
 size_t read_own_stack(uint64_t *words, size_t capacity) {
-    struct python_reader reader = {agent.layout, agent.interpreter.code_type, agent.pid, 0, NULL, NULL, NULL};
+    struct python_reader reader = {agent.layout, agent.interpreter.code_type, .pid = agent.pid};
     int is_cut;
     return read_python_stack(&reader, agent.current_thread(), words, capacity, &is_cut);
 }
