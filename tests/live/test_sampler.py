@@ -194,9 +194,11 @@ def test_what_exists_at_the_start_is_described():
 
 
 def test_switch_records():
-    recording = sampled(lambda: [time.sleep(0.002) for _ in range(20)], target=Thread(), track=["switch"])
+    at_first = workload.times_blocked()
+    recording = sampled(lambda: workload.block(20), target=Thread(), track=["switch"])
+    at_most = workload.times_blocked() - at_first
     switches = list(recording.records(records.Switch))
-    assert sum(switch.out and not switch.preempted for switch in switches) >= 20
+    assert 20 <= sum(switch.out and not switch.preempted for switch in switches) <= at_most
     assert [switch.out for switch in switches] == [True, False] * (len(switches) // 2)
 
 

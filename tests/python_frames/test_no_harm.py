@@ -12,6 +12,7 @@ from perfev import PerfevWarning
 
 from support import needs
 from support.pythons import (
+    TIMES_BLOCKED,
     Program,
     about,
     each_python,
@@ -193,7 +194,10 @@ def test_system_calls_are_interrupted_by_other_signals_and_never_by_a_trap(tmp_p
     code = """
     import ctypes
     libc = ctypes.CDLL(None)
-    print(sum(libc.poll(None, 0, 1) for _ in range(200)))
+    results, goal = set(), times_blocked() + 200
+    while times_blocked() < goal:
+        results.add(libc.poll(None, 0, 1))
+    print(*results)
     def on_alarm(*_):
         raise TimeoutError
     signal.signal(signal.SIGALRM, on_alarm)
@@ -203,7 +207,7 @@ def test_system_calls_are_interrupted_by_other_signals_and_never_by_a_trap(tmp_p
     except TimeoutError:
         print("interrupted")
     """
-    program = Program(tmp_path, code)
+    program = Program(tmp_path, TIMES_BLOCKED + textwrap.dedent(code))
     assert len(program.sample("context-switches")) >= 200
     assert program.output == "0\ninterrupted\n"
 

@@ -15,6 +15,7 @@ from support.pythons import (
     ORDER_IN_THROW,
     PYTHONS,
     THROWING,
+    TIMES_BLOCKED,
     TOOLS,
     Program,
     about,
@@ -368,7 +369,14 @@ def test_from_inside_a_container(tmp_path):
 
 @needs("tracefs")
 def test_context_switches_name_the_line_that_sleeps(tmp_path):
-    program = Running(tmp_path, "for _ in range(20):\n    time.sleep(0.002)  # nap")
+    code = """
+    naps = 0
+    while naps < 20:
+        before = times_blocked()
+        time.sleep(0.002)  # nap
+        naps += times_blocked() > before
+    """
+    program = Running(tmp_path, code, before=TIMES_BLOCKED)
     samples = program.sample("context-switches", "sched:sched_switch")
     for event in 0, 1:
         assert innermost_lines(samples[samples["event"] == event])[program.line("nap")] >= 20

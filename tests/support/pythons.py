@@ -35,6 +35,12 @@ def spin(seconds):
     while time.thread_time() < end:
         for _ in range(2000): pass
 """
+# For a program that must block a known number of times; see workload.block().
+TIMES_BLOCKED = """
+import resource
+def times_blocked():
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+"""
 
 
 class Frame(NamedTuple):

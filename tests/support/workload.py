@@ -5,10 +5,12 @@ import ctypes
 import functools
 import mmap
 import os
+import resource
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from ctypes import c_int, c_long, c_size_t, c_uint, c_uint64, c_void_p
 from pathlib import Path
 
@@ -78,6 +80,18 @@ class Pages:
     def within(self, samples):
         """Those samples whose ``addr`` is in this memory."""
         return samples[(samples["addr"] >= self.address) & (samples["addr"] < self.address + self.size)]
+
+
+def times_blocked():
+    """The kernel's own count of this thread's voluntary context switches."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+
+
+def block(times):
+    """A sleep does not always block: if a virtual CPU stands still, the timer can expire before the thread leaves."""
+    goal = times_blocked() + times
+    while times_blocked() < goal:
+        time.sleep(0.002)
 
 
 def python(code):
