@@ -159,7 +159,7 @@ static int pass_sample_on(struct pe_live *live, const unsigned char *record, siz
             .is_of_twin = (record_misc(record, 0) & MISC_OF_TWIN) != 0,
             .is_exact = (record_misc(record, 0) & MISC_EXACT_IP) != 0,
             .wants_answer = settings->max_frames[event] != 0,
-            .stack = copy_in_sample(&settings->unwinder->machine, layout, record, &fields),
+            .user = user_state_in_sample(&settings->unwinder->machine, layout, record, &fields),
         };
         if (!is_sample_kept(settings->python, &sample, &answer)) return PE_UNWOUND;
     }

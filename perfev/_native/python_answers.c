@@ -5,7 +5,7 @@
 #include "block.h"
 #include "python_readings.h"
 
-enum { MAX_FUNCTION_BYTES = 256 << 20, MAX_UNANSWERED = 5 };
+enum { MAX_FUNCTION_BYTES = 256 << 20, MAX_UNANSWERED = 4 };
 enum { RETRY_NS = 100000, MAX_RETRIES = 1000 };
 /* How long the kernel may take from a sample to the start of the handler, where their registers differ. */
 enum { DELIVERY_NS = 100000 };
@@ -121,9 +121,12 @@ static const struct python_answer *first_answer_after(struct pe_python_process *
     return NULL;
 }
 
-/* The lock must be held for this and the next two, and is given up meanwhile. */
+/* The lock must be held for this and those that call it, and is given up meanwhile. */
 static enum stillness look_at_thread(struct pe_python *python, struct pe_python_process *process,
                                      const struct python_sample *sample) {
+    /* A handler that has ended before the permit was given has not withdrawn it. */
+    take_answers(python, process);
+    if (first_answer_after(process, sample->tid, sample->time)) return HAS_ANSWERED;
     pthread_mutex_unlock(&python->lock);
     enum stillness stillness = stillness_of(process, sample);
     pthread_mutex_lock(&python->lock);
@@ -149,6 +152,16 @@ static enum stillness read_if_still(struct pe_python *python, struct pe_python_p
     return stillness;
 }
 
+/* Others can write to the stack of a thread that sleeps, so one change proves nothing. But a thread that has been sampled
+ * again since then has run, and if no thread answers, some library has put a handler in the place of the agent's. */
+static void note_silence(struct pe_python *python, struct pe_python_process *process, uint32_t tid) {
+    struct answer_queue *queue = &process->answers[tid % ANSWER_BUCKETS];
+    int is_repeated = queue->silent_tid == tid && queue->silent_tail == process->tail;
+    queue->silent_tid = tid;
+    queue->silent_tail = process->tail;
+    if (is_repeated && ++process->unanswered >= MAX_UNANSWERED) retire(python, process, PE_PYTHON_DISPLACED);
+}
+
 static const struct python_answer *await_answer(struct pe_python *python, struct pe_python_process *process,
                                                 const struct python_sample *sample) {
     union {
@@ -165,8 +178,7 @@ static const struct python_answer *await_answer(struct pe_python *python, struct
         nanosleep(&(struct timespec){0, RETRY_NS}, NULL);
         pthread_mutex_lock(&python->lock);
     }
-    /* Some library has put a handler of its own in the place of the agent's. */
-    if (stillness == HAS_RUN_ON && ++process->unanswered >= MAX_UNANSWERED) retire(python, process, PE_PYTHON_DISPLACED);
+    if (stillness == HAS_RUN_ON) note_silence(python, process, sample->tid);
     struct python_answer unknown = {
         .tid = sample->tid, .flags = ANSWER_OUTSIDE | ANSWER_UNKNOWN, .begin = began, .end = began,
     };
@@ -176,7 +188,7 @@ static const struct python_answer *await_answer(struct pe_python *python, struct
 
 /* A trap is lost if it coincides with another SIGTRAP, and the next answer is then about a later sample. */
 static int is_about(const struct python_answer *answer, const struct python_sample *sample) {
-    if (answer->flags & ANSWER_OUTSIDE || answer->sp == sample->stack.address) return 1;
+    if (answer->flags & ANSWER_OUTSIDE || answer->sp == sample->user.stack.address) return 1;
     return sample->is_exact || sample->time + DELIVERY_NS >= answer->begin;
 }
 

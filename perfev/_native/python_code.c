@@ -1,10 +1,18 @@
 /* The name and the lines of a code object. */
+#include <linux/futex.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "python_stack.h"
 
 enum { WINDOW = 256, MAX_LINE_TABLE = 1 << 24 };
 #define HAS_NO_LINE INT64_MIN
+
+static void end_use(struct reading_permit *permit) {
+    STORE(permit->tid_in_use, 0);
+    if (!LOAD(permit->tid)) syscall(SYS_futex, &permit->tid_in_use, FUTEX_WAKE, 1);
+}
 
 static int copy_from_process(struct python_reader *reader, uint64_t address, size_t size, unsigned char *room) {
     struct iovec here = {room, size}, there = {(void *)(uintptr_t)address, size};
@@ -13,7 +21,7 @@ static int copy_from_process(struct python_reader *reader, uint64_t address, siz
     /* The handler may have come and gone before that store, so the permit is checked after it. */
     int is_permitted = !permit || LOAD(permit->tid);
     int is_copied = is_permitted && process_vm_readv(reader->pid, &here, 1, &there, 1, 0) == (ssize_t)size;
-    if (permit) STORE(permit->tid_in_use, 0);
+    if (permit) end_use(permit);
     return is_copied;
 }
 

@@ -7,7 +7,7 @@
 
 #include "python_processes.h"
 
-enum { MAX_THREADS = 1 << 16, COMPARED_BYTES = 512 };
+enum { MAX_THREADS = 1 << 16, MAX_SEARCHES = 4, COMPARED_BYTES = 512, WAITER_BYTES = 64 };
 
 void notice_function(struct python_reader *reader, const struct python_function *function) {
     struct pe_python *python = reader->context;
@@ -42,13 +42,26 @@ static uint64_t oldest_thread(struct python_reader *reader, const struct pe_inte
 }
 
 /* A thread that is still starting has its creator's id on some versions, but the creator is the older one. */
-static uint64_t find_thread(struct python_reader *reader, const struct pe_interpreter *interpreter, uint32_t tid) {
-    uint64_t thread = oldest_thread(reader, interpreter);
+static uint64_t search_threads(struct python_reader *reader, const struct pe_interpreter *interpreter, uint32_t tid) {
+    uint64_t thread = oldest_thread(reader, interpreter), last = 0, last_but_one = 0;
     for (size_t seen = 0; thread && !reader->has_failed && seen < MAX_THREADS; seen++) {
         if (tid_of(reader, interpreter, thread) == tid) return thread;
+        last_but_one = last;
+        last = thread;
         thread = read_pointer(reader, thread + reader->layout->thread_newer);
     }
+    /* A state that has been freed can lead to what looks like the end of the list, but that has no link back. */
+    if (last_but_one && read_pointer(reader, last + reader->layout->thread_older) != last_but_one) reader->has_failed = 1;
     return 0;
+}
+
+/* The search goes astray if a thread ends while its state is being passed. */
+static uint64_t find_thread(struct python_reader *reader, const struct pe_interpreter *interpreter, uint32_t tid) {
+    for (int searches = 1;; searches++) {
+        uint64_t thread = search_threads(reader, interpreter, tid);
+        if (!reader->has_failed || searches == MAX_SEARCHES) return thread;
+        reader->has_failed = 0;
+    }
 }
 
 void read_from_outside(struct pe_python *python, const struct pe_python_process *process, uint32_t tid,
@@ -83,12 +96,17 @@ static int has_trap_in(const char *status, const char *field) {
 }
 
 /* A thread that has run on nearly always has other bytes at the top of its stack. */
-static enum stillness compare_stack(const struct pe_python_process *process, const struct stack_copy *stack) {
+static enum stillness compare_stack(const struct pe_python_process *process, const struct user_state *user) {
+    const struct stack_copy *stack = &user->stack;
     struct python_reader reader = {.pid = (int)process->pid, .permit = &process->channel->permit};
     unsigned char now[COMPARED_BYTES];
     size_t size = stack->size < sizeof now ? stack->size : sizeof now;
     view_memory(&reader, stack->address, size, now);
     if (reader.has_failed) return LOAD(reader.permit->tid) ? CANNOT_TELL : MAY_BE_ANSWERING;
+    /* From 3.13 on, a thread that waits for a lock has the futex on its stack, followed by its links to the other
+     * waiters. Those write there. */
+    uint64_t waiter = user->first_argument - stack->address;
+    if (waiter < size) memcpy(now + waiter, stack->bytes + waiter, size - waiter < WAITER_BYTES ? size - waiter : WAITER_BYTES);
     return memcmp(now, stack->bytes, size) ? HAS_RUN_ON : STOOD_STILL;
 }
 
@@ -100,7 +118,7 @@ enum stillness stillness_of(const struct pe_python_process *process, const struc
 
     int is_pending = has_trap_in(status, "\nSigPnd:"), is_blocked = has_trap_in(status, "\nSigBlk:");
     int is_running = strstr(status, "\nState:\tR") != NULL;
-    if (!is_pending && !is_blocked) return compare_stack(process, &sample->stack);
+    if (!is_pending && !is_blocked) return compare_stack(process, &sample->user);
     /* The signal is blocked during the handler too, and for a moment before that has counted itself. */
     if (LOAD(process->channel->running_handlers) || (is_running && is_pending != is_blocked)) return MAY_BE_ANSWERING;
     return BLOCKS_TRAPS;

@@ -17,6 +17,8 @@ struct kept_answer {
 };
 struct answer_queue {
     struct kept_answer *first, **end;
+    uint32_t silent_tid;  /* the last of these threads that seemed to have run on with no answer */
+    uint64_t silent_tail; /* the process's `tail` at that time */
 };
 
 struct known_twin {
@@ -31,7 +33,7 @@ struct pe_python_process {
     int state, is_sampling, is_released, passes_since_release;
     uint64_t from, until;               /* the twins' samples count between these times, and the ordinary ones outside */
     uint64_t paused_from, paused_until; /* apart from the time of the last attempt to exec */
-    unsigned unanswered;                /* how often a thread was seen to have run on since the last message */
+    unsigned unanswered;                /* how often a thread has run on again since the last message */
     int with_children;                  /* whether those that it forks are attached to as well */
     struct python_channel *channel;     /* NULL without an agent. It then has no twins and no answers either */
     struct pe_interpreter interpreter; /* a copy, which the process cannot change */
@@ -91,7 +93,7 @@ struct python_sample {
     size_t event;
     int is_of_twin, wants_answer;
     int is_exact; /* its registers are from before the interrupt, so they tell nothing about an answer */
-    struct stack_copy stack;
+    struct user_state user;
 };
 /* Whether the sample goes into the recording. If its Python stack is known, `answer` is set until the next call. */
 int is_sample_kept(struct pe_python *python, const struct python_sample *sample, const struct python_answer **answer);

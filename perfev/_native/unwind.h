@@ -16,6 +16,7 @@ enum { PE_N_REGISTERS = 33, PE_MAX_ADDRESS_WIDTHS = 8, PE_MAX_FRAMES = 4096 };
 struct pe_machine {
     int8_t sampled_as[PE_N_REGISTERS]; /* each register's bit in sample_regs_user, or -1 */
     int pc, sp, fp;
+    int first_argument;      /* of a system call */
     int link;                /* the register that a call puts the return address in, or -1 if it pushes it */
     int is_record_on_top;    /* whether the caller's sp is right above the frame record that fp points to */
     int max_stub_pushes;     /* how many words a PLT stub pushes on its way to the dynamic linker */

@@ -15,12 +15,13 @@ static struct registers sampled_registers(const struct pe_machine *machine, uint
     return registers;
 }
 
-struct stack_copy copy_in_sample(const struct pe_machine *machine, const struct pe_layout *layout,
-                                 const unsigned char *record, const struct fields *fields) {
-    if (!fields->ragged[PE_REGS_USER]) return (struct stack_copy){0};
+struct user_state user_state_in_sample(const struct pe_machine *machine, const struct pe_layout *layout,
+                                       const unsigned char *record, const struct fields *fields) {
+    if (!fields->ragged[PE_REGS_USER]) return (struct user_state){0};
     struct registers registers = sampled_registers(machine, layout->regs_user, record + fields->ragged[PE_REGS_USER], 0);
-    return (struct stack_copy){record + fields->ragged[PE_STACK_USER], registers.values[machine->sp],
+    struct stack_copy stack = {record + fields->ragged[PE_STACK_USER], registers.values[machine->sp],
                                fields->length[PE_STACK_USER], 0};
+    return (struct user_state){stack, registers.values[machine->first_argument]};
 }
 
 int unwind_sample(struct pe_unwinder *unwinder, const struct pe_space *space, const struct pe_layout *layout,

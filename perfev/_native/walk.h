@@ -55,6 +55,10 @@ void end_chain(struct chain *chain, int stop);
 int unwind_sample(struct pe_unwinder *unwinder, const struct pe_space *space, const struct pe_layout *layout,
                   const unsigned char *record, const struct fields *fields, int swap, size_t max_frames,
                   struct chain *chain);
-/* The copy of the stack in a sample of this machine's. */
-struct stack_copy copy_in_sample(const struct pe_machine *machine, const struct pe_layout *layout,
-                                 const unsigned char *record, const struct fields *fields);
+struct user_state {
+    struct stack_copy stack;
+    uint64_t first_argument; /* it means something only if the sample is in a system call */
+};
+/* For a sample of this machine's. */
+struct user_state user_state_in_sample(const struct pe_machine *machine, const struct pe_layout *layout,
+                                       const unsigned char *record, const struct fields *fields);

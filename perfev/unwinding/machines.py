@@ -15,6 +15,8 @@ class Architecture(NamedTuple):
     registers: tuple[str, ...]
     """perf's names, in the order of DWARF's numbers. The last is the instruction pointer."""
     frame_pointer: str
+    first_argument: str
+    """The register with the first argument of a system call."""
     link_register: str | None
     """Where a call puts the return address, if it does not push it."""
     is_record_on_top: bool
@@ -47,6 +49,7 @@ class Architecture(NamedTuple):
             "pc": len(self.registers) - 1,
             "sp": self.registers.index("sp"),
             "fp": self.registers.index(self.frame_pointer),
+            "first_argument": self.registers.index(self.first_argument),
             "link": self.registers.index(self.link_register) if self.link_register else -1,
             "is_record_on_top": self.is_record_on_top,
             "max_stub_pushes": self.max_stub_pushes,
@@ -64,6 +67,7 @@ _X86_64 = Architecture(
     elf_machine=Machine.X86_64,
     registers=("ax", "dx", "cx", "bx", "si", "di", "bp", "sp", *(f"r{number}" for number in range(8, 16)), "ip"),
     frame_pointer="bp",
+    first_argument="di",
     link_register=None,
     is_record_on_top=True,
     max_stub_pushes=2,
@@ -75,6 +79,7 @@ _ARM64 = Architecture(
     elf_machine=Machine.AARCH64,
     registers=(*(f"x{number}" for number in range(30)), "lr", "sp", "pc"),
     frame_pointer="x29",
+    first_argument="x0",
     link_register="lr",
     is_record_on_top=False,
     max_stub_pushes=0,

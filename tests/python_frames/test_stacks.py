@@ -140,21 +140,6 @@ def test_threads_that_run_one_function_at_once(python, tmp_path):
     assert found == pytest.approx({program.line("first"): 400, program.line("second"): 1200}, rel=0.01)
 
 
-@needs("root")
-@each_python
-def test_a_thread_that_sleeps_in_the_kernel_is_read_from_outside(python, tmp_path):
-    code = """
-    def nap():
-        time.sleep(600)  # for ever
-    threading.Thread(target=nap, daemon=True).start()
-    time.sleep(0.3)  # a while
-    os._exit(0)
-    """
-    program = Program(tmp_path, code)
-    lines = {stack[0].line for stack in stacks_of(program.sample("context-switches", python), "python") if stack}
-    assert lines >= {program.line("for ever"), program.line("a while")}
-
-
 def test_a_stack_that_is_too_deep_keeps_its_innermost_frames(tmp_path):
     code = """
     sys.setrecursionlimit(10_000)

@@ -3,11 +3,14 @@
 import os
 import sys
 
+import pytest
+
 import perfev
 from perfev.analysis.python_frames import innermost_python_frames
 
-from support import LONG, system
+from support import LONG, needs, system
 from support.pythons import PYTHONS, Program, needs_python_frames
+from support.running import innermost_lines
 
 pytestmark = needs_python_frames
 
@@ -72,3 +75,47 @@ def test_a_soak_of_the_agent(tmp_path):
                     assert "unknown" not in samples.frames["symbol"][samples.frames["kind"] == "python"].tolist()
             print(f"{python}: {with_frames:,} of {total:,} samples have Python frames, and {sampler.lost:,} were lost")
             assert command.returncode == 0 and with_frames > 0.8 * total > 0
+
+
+@needs("root", "tracefs")
+def test_a_sleeper_keeps_its_frames_while_older_threads_end(tmp_path):
+    """The way to a thread's state leads through those of all older threads."""
+    turns = 200 if LONG else 2
+    code = f"""
+    import ctypes
+    def nap(usleep=ctypes.CDLL(None).usleep):
+        usleep(100_000)  # the nap
+    for _ in range({turns}):
+        threads = [threading.Thread(target=threading.Event().wait, args=[0.03 + n / 5000]) for n in range(150)]
+        threads += [threading.Timer(n / 1000, nap) for n in range(40)]
+        for thread in threads: thread.start()
+        for thread in threads: thread.join()
+    """
+    program = Program(tmp_path, code)
+    assert innermost_lines(program.sample("syscalls:sys_enter_clock_nanosleep")) == {
+        program.line("the nap"): 40 * turns
+    }
+
+
+@needs("root", "tracefs")
+@pytest.mark.skipif(not LONG, reason="it takes 12 s: make stress")
+def test_waiting_for_a_sampler_that_is_stopped_in_a_reading_fills_no_ring(tmp_path):
+    code = """
+    import subprocess
+    def nap(depth):
+        return nap(depth - 1) if depth else time.sleep(0.04)
+    sys.setrecursionlimit(3000)
+    script = "while read delay; do sleep $delay; kill -STOP $0; sleep 0.5; kill -CONT $0; echo; done"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(["sh", "-c", script, str(os.getppid())], **pipes) as stopper:
+        time.sleep(0.7)
+        for turn in range(20):
+            stopper.stdin.write(b"%.4f\\n" % (0.002 + turn * 0.0006))
+            nap(2000)
+            for _ in range(10): os.getppid()  # the calls
+            stopper.stdout.readline()
+            time.sleep(0.06)
+    """
+    program = Program(tmp_path, code)
+    events = [f"syscalls:sys_enter_{name}" for name in ("nanosleep", "clock_nanosleep", "getppid")]
+    assert system.in_child(lambda: innermost_lines(program.sample(events))[program.line("the calls")]) == 200

@@ -136,24 +136,27 @@ static void read_guarded(struct reply *reply, int pid) {
     if (reply->function) finish(&reply->function->message, MESSAGE_PADDING);
 }
 
+/* Polling would not do, since each of its system calls may be sampled too. Returns 0 if nobody has woken the thread. */
+static int await_change(uint32_t *word, uint32_t value) {
+    return !syscall(SYS_futex, word, FUTEX_WAIT, value, &(struct timespec){0, PATIENCE_NS});
+}
+
 /* The kernel's rings hold few samples of this size, and waiting for them to be drained beats losing some. */
 static void wait_for_drain(struct python_channel *channel, unsigned cpu, uint32_t trap_number) {
     uint32_t drained;
     while ((int32_t)(trap_number - (drained = LOAD(channel->drained[cpu]))) > (int32_t)channel->max_undrained) {
         if (LOAD(channel->is_drain_stuck)) return;
-        /* Polling would not do, since each of its system calls may be sampled too. */
         ADD(channel->waiters, 1);
-        long failed = syscall(SYS_futex, &channel->drained[cpu], FUTEX_WAIT, drained, &(struct timespec){0, PATIENCE_NS});
+        int was_woken = await_change(&channel->drained[cpu], drained);
         ADD(channel->waiters, (uint32_t)-1);
-        if (failed && LOAD(channel->drained[cpu]) == drained) STORE(channel->is_drain_stuck, 1);
+        if (!was_woken && LOAD(channel->drained[cpu]) == drained) STORE(channel->is_drain_stuck, 1);
     }
 }
 
 static void withdraw_permit(struct python_channel *channel) {
     struct reading_permit *permit = &channel->permit;
     if (LOAD(permit->tid) != self.tid || !__sync_bool_compare_and_swap(&permit->tid, self.tid, 0)) return;
-    uint64_t deadline = now_for(channel) + PATIENCE_NS;
-    while (LOAD(permit->tid_in_use) == self.tid && pause_until(channel, deadline)) continue;
+    if (LOAD(permit->tid_in_use) == self.tid) await_change(&permit->tid_in_use, self.tid);
 }
 
 struct trap {
