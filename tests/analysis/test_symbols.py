@@ -319,7 +319,7 @@ def test_kallsyms_that_is_of_no_use(tmp_path):
 
 @needs("perf_event", "root")
 def test_this_kernels_functions():
-    samples = perfev.symbolize(profile("sleep", "0.01", event="context-switches"))
+    samples = perfev.symbolize(profile("sleep", "0.3", event="context-switches"))
     assert any("schedule" in " ".join(stack) and "nanosleep" in " ".join(stack) for stack in stack_names(samples))
 
 

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import subprocess
 
 import pytest
 
@@ -46,9 +47,16 @@ def test_csv_has_the_columns_of_the_counts(cli):
 
 
 def test_each_interval_has_its_own_values(cli):
-    text = stat(cli, "-I", 5, "-M", "pages=minor-faults")
+    process = cli.start("stat", "-I", 5, "-M", "pages=minor-faults", "--", "cat", stdin=subprocess.PIPE)
+    text = ""
+    while len(re.findall(r"\d +pages", text)) < 2:
+        text += (line := process.stderr.readline())
+        assert line
+    process.stdin.close()
+    text += process.stderr.read()
+    assert process.wait() == 0
     faults, pages = (re.findall(rf"([\d,]+)(?:\.00)? +{name}", text) for name in ("minor-faults", "pages"))
-    assert faults == pages and len(pages) > 1
+    assert faults == pages and len(pages) > 1 and set(pages) != {"0"}
 
 
 @needs("root")

@@ -132,7 +132,7 @@ def test_the_descriptor_limit_at_every_step(kind):
                 failures += 1
             finally:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-            assert system.holdings() | {"threads": 0} == before
+            assert system.holdings() == before
         return None
 
     assert system.in_child(limited) >= 2
@@ -167,7 +167,7 @@ def test_the_locked_memory_budget():
             pages.touch()
         assert len(pages.within(sampler.recording.samples)) == 100
 
-    system.unprivileged(limited)
+    system.unprivileged(limited, user=65533)  # the budget is a user's, and other tests spend nobody's meanwhile
 
 
 def test_the_maximum_sample_rate():

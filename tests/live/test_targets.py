@@ -219,8 +219,9 @@ def test_a_stopped_clock_is_switched_off_and_comes_back_in_every_thread(make_tar
     target = make_target()
     sampler = Sampler("task-clock", target=target)
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        at_first = time_enabled()
         pool.submit(spin).result()
-        assert time_enabled() < 10**7
+        assert time_enabled() == at_first
         sampler.start()
         sampler.stop()
         before = time_enabled()

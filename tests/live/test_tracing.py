@@ -352,14 +352,17 @@ def test_a_probe_on_a_cgroup_follows_every_task(cgroup):
 @needs("x86_64")
 @pytest.mark.parametrize(("verdict", "expected"), [(0, 0), (1, 25)])
 def test_a_bpf_program_is_attached_and_queried(verdict, expected):
-    with bpf.returning(bpf.TRACEPOINT, verdict) as program, Counters(GETPPID) as counters:
-        assert counters.fds(GETPPID)[0].query_bpf() == []
-        counters.attach_bpf(GETPPID, program)
-        getppids(25)()
-        assert counters.fds(GETPPID)[0].query_bpf() == [bpf.id_of(program)]
+    # A tracepoint's programs, and their verdicts, hold for the whole machine, so no other test may use this one.
+    name = "syscalls:sys_enter_getsid"
+    with bpf.returning(bpf.TRACEPOINT, verdict) as program, Counters(name) as counters:
+        assert counters.fds(name)[0].query_bpf() == []
+        counters.attach_bpf(name, program)
+        for _ in range(25):
+            os.getsid(0)
+        assert counters.fds(name)[0].query_bpf() == [bpf.id_of(program)]
         with bpf.returning(bpf.PERF_EVENT, 0) as wrong, pytest.raises(OSError, match="not a BPF program of the type"):
-            counters.attach_bpf(GETPPID, wrong.fileno())
-    assert counters.read()[GETPPID].value == expected
+            counters.attach_bpf(name, wrong.fileno())
+    assert counters.read()[name].value == expected
 
 
 @TRACING

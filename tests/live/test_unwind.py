@@ -5,6 +5,7 @@ import mmap
 import os
 import threading
 import time
+import timeit
 
 import pytest
 
@@ -81,9 +82,8 @@ def test_a_full_backlog_is_counted(monkeypatch):
 def test_it_keeps_up_while_the_gil_is_held(monkeypatch):
     """The backlog here holds only a part of the samples."""
     monkeypatch.setattr(unwinding, "MAX_BACKLOG", 8 << 20)
-    began = time.thread_time()
-    sum(range(1_000_000))
-    count = int(1_000_000 * 0.8 / (time.thread_time() - began))
+    seconds = min(timeit.repeat(lambda: sum(range(1_000_000)), timer=time.thread_time, number=1))
+    count = int(1_000_000 * 0.8 / seconds)
     with perfev.Sampler("cpu-clock:u", call_graph="unwind", frequency=1000) as sampler:
         sum(range(count))
     assert len(sampler.recording.samples) > 300 and sampler.lost == 0

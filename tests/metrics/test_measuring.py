@@ -1,5 +1,7 @@
 """Metrics on the real kernel, with software events."""
 
+import itertools
+import subprocess
 import sys
 import time
 
@@ -73,11 +75,14 @@ def test_counts_and_time_start_stop_and_reset_together():
 
 
 def test_intervals_add_up():
-    command = Command([sys.executable, "-Sc", "import time; time.sleep(0.1)"])
+    command = Command([sys.executable, "-Sc", "import sys; sys.stdin.read()"], stdin=subprocess.PIPE)
     metrics = Metrics(FAULTS, ELAPSED, target=command)
-    intervals = list(metrics.intervals(0.03))
+    coming = metrics.intervals(0.03)
+    intervals = list(itertools.islice(coming, 4))
+    command.process.stdin.close()
+    intervals += coming
     metrics.close()
-    assert len(intervals) > 1
+    assert len(intervals) > 4
     assert sum(each["faults"].value for each in intervals) == metrics.read()["faults"].value > 100
     assert 0.09 < sum(each["elapsed"].value for each in intervals) <= metrics.read().seconds
 

@@ -5,7 +5,6 @@ import re
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -79,6 +78,19 @@ def test_a_folder_that_lacks_a_file(tmp_path):
 @needs("format_lost")
 def test_the_totals_of_perf_are_not_added_to_its_lost_records(tmp_path):
     path = tmp_path / "perf.data"
+    # A loss is announced with the next record on its CPU that finds room, so the program waits for perf to write.
+    work = workload.python(f"""
+import os, signal, time
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+os.kill(os.getppid(), signal.SIGSTOP)
+{WORK[-1]}
+for _ in range(3):
+    size = os.path.getsize({str(path)!r})
+    os.kill(os.getppid(), signal.SIGCONT)
+    while os.path.getsize({str(path)!r}) == size:
+        mmap.mmap(-1, 1).write(b"x")
+        time.sleep(0.01)
+""")
     perf(
         "record",
         "-N",
@@ -93,7 +105,7 @@ def test_the_totals_of_perf_are_not_added_to_its_lost_records(tmp_path):
         "--call-graph",
         "dwarf,1024",
         "--",
-        *WORK,
+        *work,
     )
     recording = perfev.load(path)
     announced = sum(record.lost for record in recording.records(perfev.records.Lost))
@@ -105,14 +117,16 @@ def test_the_totals_of_perf_are_not_added_to_its_lost_records(tmp_path):
 
 def test_what_a_killed_perf_leaves(tmp_path):
     path = tmp_path / "perf.data"
-    waiting = workload.python(WORK[-1] + "\nprint(flush=True); input()")
+    # The program faults until perf has written a megabyte, however slow that is.
+    waiting = workload.python(
+        f"import os\nwhile os.path.getsize({str(path)!r}) < 1 << 20: exec({WORK[-1]!r})\nprint(flush=True); input()"
+    )
     with subprocess.Popen(
         ["perf", "record", "-N", "-o", path, "-m", "8", *FAULTS, "--", *waiting],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
     ) as recorder:
         recorder.stdout.readline()
-        time.sleep(0.2)
         recorder.send_signal(signal.SIGKILL)
         recorder.stdin.write(b"\n")
     with pytest.raises(perfev.FormatError, match=r"never finished.*partial=True"):

@@ -16,6 +16,7 @@ from pathlib import Path
 libc = ctypes.CDLL(None, use_errno=True)
 _CLONE_NEWNS, _MS_PRIVATE_RECURSIVELY = 0x20000, (1 << 18) | (1 << 14)
 _PR_SET_DUMPABLE, _PR_SET_KEEPCAPS, _CAP_DAC_READ_SEARCH, _NOBODY = 4, 8, 2, 65534
+_PF_EXITING = 4
 
 
 def forbid_perf_event_open(error):
@@ -38,14 +39,14 @@ def mount_tracefs_privately():
         mount_privately("tracefs", "/sys/kernel/tracing")
 
 
-def drop_privileges(*, may_read_files=True, keeping=()):
+def drop_privileges(*, may_read_files=True, keeping=(), user=_NOBODY):
     """Become nobody. Python may be installed where only root can read, so by default that one power stays."""
     if os.geteuid() != 0:
         return
     libc.prctl(_PR_SET_KEEPCAPS, 1, 0, 0, 0)
     os.setgroups([])
     os.setresgid(_NOBODY, _NOBODY, _NOBODY)
-    os.setresuid(_NOBODY, _NOBODY, _NOBODY)
+    os.setresuid(user, user, user)
     kept = may_read_files << _CAP_DAC_READ_SEARCH
     high = sum(1 << {"CAP_PERFMON": 38, "CAP_BPF": 39}[name] - 32 for name in keeping)
     assert libc.capset(struct.pack("Ii", 0x20080522, 0), struct.pack("6I", kept, kept, 0, high, high, 0)) == 0
@@ -83,8 +84,8 @@ def in_child(function, *args):
     return result
 
 
-def unprivileged(function):
-    return in_child(lambda: (drop_privileges(), function())[1])
+def unprivileged(function, **keywords):
+    return in_child(lambda: (drop_privileges(**keywords), function())[1])
 
 
 @contextlib.contextmanager
@@ -99,6 +100,12 @@ def pinned(cpu=None):
         os.sched_setaffinity(0, before)
 
 
+def _is_exiting(thread):
+    """A thread that has been joined stays in /proc a moment longer."""
+    flags = int((thread / "stat").read_text().rpartition(")")[2].split()[6])
+    return bool(flags & _PF_EXITING)
+
+
 def holdings():
     """What could leak: descriptors, perf mappings, drain and spawn threads, and children."""
     gc.collect()
@@ -106,7 +113,8 @@ def holdings():
     names, children = [], []
     for thread in threads:
         with contextlib.suppress(OSError):
-            names.append((thread / "comm").read_text())
+            if not _is_exiting(thread):
+                names.append((thread / "comm").read_text())
             children += (thread / "children").read_text().split()
     return {
         "descriptors": len(os.listdir("/proc/self/fd")),
@@ -121,5 +129,5 @@ def no_leaks():
     before = holdings()
     yield
     if holdings() != before:
-        time.sleep(0.2)  # a thread that was joined stays in /proc a moment longer
+        time.sleep(0.2)  # a thread that nobody joins may be about to end
     assert holdings() == before

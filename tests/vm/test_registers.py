@@ -29,9 +29,13 @@ NAMES = {
 
 def samples_of_the_loop(**keywords):
     spin = marks().spin_holding
-    with perfev.Sampler("cpu-clock:u", frequency=500, target=perfev.Thread(), **keywords) as sampler:
-        spin(30_000_000, FIRST, SECOND)
-    samples = in_marked_loop(sampler.recording.samples)
+    # QEMU fires the timer from a thread of its own, which a busy host can hold up for a whole run.
+    for rounds in 30_000_000, 100_000_000, 1_000_000_000:
+        with perfev.Sampler("cpu-clock:u", frequency=500, target=perfev.Thread(), **keywords) as sampler:
+            spin(rounds, FIRST, SECOND)
+        samples = in_marked_loop(sampler.recording.samples)
+        if len(samples) >= 3:
+            break
     assert len(samples) >= 3
     return samples
 

@@ -57,10 +57,16 @@ if GUEST == "icelake":
 
     def test_groups_that_take_turns_show_it():
         with Metrics(sum_of("a", range(0x90, 0x95)), sum_of("b", range(0x94, 0x99)), target=Thread()) as metrics:
-            for _ in range(3000):
-                cpu.retire(100)
-        for each in metrics.read().values():
-            assert 0.2 < each.coverage < 0.8 and each.value == pytest.approx(5 * 300_000, rel=0.4)
+            retired = 0
+            while retired < 300_000 or not all(0.2 < each.coverage < 0.8 for each in metrics.read().values()):
+                assert retired < 30_000_000
+                for _ in range(1000):
+                    cpu.retire(100)
+                retired += 100_000
+        # Time in which the host holds the CPU up goes to one group, so only the sum of what they counted is exact.
+        values = metrics.read().values()
+        assert sum(each.value * each.coverage for each in values) == pytest.approx(5 * retired, rel=0.001)
+        assert all(0 < each.coverage < 1 for each in values)
 
 
 if GUEST == "sapphire":
