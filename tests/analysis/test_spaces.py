@@ -10,7 +10,7 @@ import perfev
 from perfev import CpuMode
 from perfev.analysis import Symbolizer
 
-from support import encoding
+from support import LONG, encoding
 from support.programs import Script
 
 
@@ -79,7 +79,7 @@ STEPS = st.tuples(
 )
 
 
-@settings(max_examples=150, deadline=None, database=None)
+@settings(max_examples=150, deadline=None, database=None, derandomize=not LONG)
 @given(st.lists(STEPS, max_size=60))
 def test_any_history_agrees_with_a_plain_model(steps):
     script, symbolizer, model, expected, found = Script(), Symbolizer(), {1: {}, 2: {}, 3: {}}, [], []

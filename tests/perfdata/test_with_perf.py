@@ -143,7 +143,8 @@ def test_perf_names_our_samples(streamed, tmp_path):
     fields = ["ip", "tid", "addr", "phys_addr", "data_page_size"]
     with perfev.Sampler("minor-faults", "cpu-clock", fields=fields, output=path if streamed else None) as sampler:
         library.touch(pages.address, 400, workload.PAGE)
-        library.call_getppid(300_000)
+        with open("/dev/urandom", "rb") as slow:  # time in the kernel, in a call that no test gives a BPF program
+            slow.read(16 << 20)
     if not streamed:
         perfev.save(sampler.recording, path)
     recording = perfev.load(path)

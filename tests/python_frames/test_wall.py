@@ -21,16 +21,20 @@ from support.pythons import Program, each_python, needs_python_frames
 pytestmark = needs_python_frames
 SHORT_WAIT = 0.025
 
-# Each thread notes its own times, since on a busy machine they are not what was asked for.
+# On a busy machine the times are not what was asked for, so each thread's life is timed from inside and from outside.
 WAITS = """
 import json
 spent = {}
+def runnable_seconds():
+    with open("/proc/thread-self/schedstat") as file:
+        return time.thread_time() + int(file.read().split()[1]) / 1e9
 def timed(work):
     def run():
-        began, began_running = time.monotonic(), time.thread_time()
+        runnable, began = runnable_seconds(), time.monotonic()
         work()
-        spent[work.__name__] = threading.get_native_id(), time.monotonic() - began, time.thread_time() - began_running
-    return threading.Thread(target=run)
+        least = time.monotonic() - began
+        spent[work.__name__].update(least=least, blocked=least - (runnable_seconds() - runnable))
+    return threading.Thread(target=run, name=work.__name__)
 def sleeper():
     time.sleep(0.6)  # sleeper
 def reader():
@@ -46,11 +50,17 @@ def main():
     lock.acquire()
     threads = [timed(work) for work in (sleeper, reader, locker, napper)]
     time.sleep(0.3)  # meanwhile the Sampler reads the program's files, and no stacks
-    for thread in threads: thread.start()
+    for thread in threads:
+        spent[thread.name] = {"made": time.monotonic()}
+        thread.start()
     time.sleep(0.6)
     os.write(pipe[1], b"x")
     lock.release()
-    for thread in threads: thread.join()
+    while threads:
+        time.sleep(0.005)
+        for thread in [thread for thread in threads if not os.path.exists(f"/proc/self/task/{thread.native_id}")]:
+            spent[thread.name].update(tid=thread.native_id, most=time.monotonic() - spent[thread.name]["made"])
+            threads.remove(thread)
     return spent
 if __name__ == "__main__":
     print(json.dumps(main()))
@@ -78,15 +88,15 @@ def waits_by_line(samples):
 
 
 def check_waits(samples, program, spent):
-    for name, (tid, life, running) in spent.items():
-        own = samples[samples["tid"] == tid]
-        # A thread also waits for the GIL before its function starts, and after it has ended.
-        assert life <= seconds_of(own) + 0.002 and seconds_of(own) < life * 1.03 + 0.05, name
+    for name, true in spent.items():
+        own = samples[samples["tid"] == true["tid"]]
+        assert true["least"] - 0.002 <= seconds_of(own) <= true["most"] + 0.002, name
         share = 0.75 if name == "napper" else 0.97
         # A short wait that is seen also stands for unseen ones, which may be from before the function started.
-        assert share * (life - running) < waits_by_line(own)[program.line(name)] <= life + SHORT_WAIT, name
+        assert share * true["blocked"] < waits_by_line(own)[program.line(name)] <= true["least"] + SHORT_WAIT, name
 
 
+@needs("schedstat")
 @each_python
 def test_each_kind_of_wait_stands_under_its_line(python, tmp_path):
     program = Program(tmp_path, WAITS)
@@ -94,7 +104,7 @@ def test_each_kind_of_wait_stands_under_its_line(python, tmp_path):
     check_waits(samples, program, json.loads(program.output))
 
 
-@needs("root")
+@needs("root", "schedstat")
 def test_an_ordinary_user_gets_the_waits_and_the_time_in_the_kernel(tmp_path):
     program = Program(tmp_path, WAITS)
     main = runpy.run_path(program.path)["main"]

@@ -76,6 +76,7 @@ _REQUIREMENTS = {
     "huge_pages": (_has_huge_pages, "transparent huge pages of 2 MiB", True),
     "breakpoints": (_has_breakpoints, "x86's debug registers", False),
     "cgroups": (_has_cgroups, "a cgroup hierarchy that it may change", True),
+    "schedstat": (lambda: os.path.exists("/proc/self/schedstat"), "the scheduler's times of each thread", True),
     "two_cpus": (lambda: len(os.sched_getaffinity(0)) > 1, "two CPUs", True),
     "x86_64": (lambda: platform.machine() == "x86_64", "an x86-64 machine", False),
     "python_frames": (
