@@ -28,6 +28,7 @@ struct python_channel {
     uint32_t trapped[CHANNEL_CPUS], drained[CHANNEL_CPUS];
     uint32_t waiters;
     uint32_t is_drain_stuck; /* a thread has waited in vain, and none waits again before the next drain */
+    uint64_t stuck_end;      /* the same for room here: none waits while the room still ends at this position */
     uint64_t last_drop_time; /* when an answer last found no room */
 
     /* Any thread reserves room by moving `head`, and sets the type of its message last. The Sampler zeroes what it has

@@ -5,12 +5,13 @@ import signal
 import subprocess
 import sys
 import textwrap
+import warnings
 
 import pytest
 
 from perfev import PerfevWarning
 
-from support import needs
+from support import needs, system
 from support.pythons import (
     TIMES_BLOCKED,
     Program,
@@ -320,6 +321,33 @@ def test_a_command_outlives_its_sampler_being_killed(tmp_path):
     os.kill(os.getpid(), signal.SIGKILL)
     """
     assert profiling_itself(code, tmp_path).stdout == "\nalive\n"
+
+
+def test_a_command_goes_on_while_its_sampler_is_stopped(tmp_path):
+    """The answers of such deep stacks soon fill the channel."""
+    code = """
+    def work(depth):
+        return work(depth - 1) if depth else spin(0.5)
+    import subprocess
+    script = f"timeout 20 cat || kill -9 {os.getpid()}; kill -CONT {os.getppid()}"
+    rescue = subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE)
+    spin(0.1)
+    os.kill(os.getppid(), signal.SIGSTOP)
+    work(500)
+    rescue.communicate()
+    time.sleep(0.3)
+    def afterwards():
+        spin(0.2)
+    afterwards()
+    """
+    program = Program(tmp_path, code)
+
+    def run():
+        warnings.filterwarnings("ignore", ".*lost", PerfevWarning)
+        stacks = stacks_of(program.sample("cpu-clock", frequency=1000), "python")
+        return {frame.symbol for stack in stacks for frame in stack}
+
+    assert "afterwards" in system.in_child(run)
 
 
 def test_two_samplers_survive_a_frame_that_cannot_be_read():

@@ -65,11 +65,15 @@ static struct message *message_at(struct python_channel *channel, uint64_t posit
 static void *reserve(struct python_channel *channel, size_t size) {
     uint64_t deadline = 0;
     for (;;) {
-        uint64_t tail = LOAD(channel->tail), head = LOAD(channel->head);
+        uint64_t end = LOAD(channel->tail) + CHANNEL_RING_SIZE, head = LOAD(channel->head);
         size_t until_end = CHANNEL_RING_SIZE - head % CHANNEL_RING_SIZE, padding = size > until_end ? until_end : 0;
-        if (head + padding + size - tail > CHANNEL_RING_SIZE) {
+        if (head + padding + size > end) {
+            /* If each trap waited, the next would be due before the program could run. */
+            if (LOAD(channel->stuck_end) == end) return NULL;
             if (!deadline) deadline = now_for(channel) + PATIENCE_NS;
-            if (!pause_until(channel, deadline)) return NULL;
+            if (pause_until(channel, deadline)) continue;
+            STORE(channel->stuck_end, end);
+            return NULL;
         } else if (__sync_bool_compare_and_swap(&channel->head, head, head + padding + size)) {
             if (padding) finish(message_at(channel, head, padding), MESSAGE_PADDING);
             return message_at(channel, head + padding, size);
