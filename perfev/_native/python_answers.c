@@ -6,7 +6,7 @@
 #include "python_readings.h"
 
 enum { MAX_FUNCTION_BYTES = 256 << 20, MAX_UNANSWERED = 4 };
-enum { RETRY_NS = 100000, MAX_RETRIES = 1000 };
+enum { RETRY_NS = 100000, MAX_RETRIES = 1000, MAX_RETRIES_IF_CHANGED = 30 };
 /* How long the kernel may take from a sample to the start of the handler, where their registers differ. */
 enum { DELIVERY_NS = 100000 };
 
@@ -173,7 +173,9 @@ static const struct python_answer *await_answer(struct pe_python *python, struct
     for (int retries = 0;; retries++) {
         began = sample_clock_now(python);
         stillness = read_if_still(python, process, sample, &outside.answer);
-        if (stillness != MAY_BE_ANSWERING || retries == MAX_RETRIES) break;
+        /* A thread that is handed something on its stack, as by a SimpleQueue, is about to wake and answer. */
+        int may_be_waking = stillness == HAS_RUN_ON && retries < MAX_RETRIES_IF_CHANGED;
+        if ((stillness != MAY_BE_ANSWERING && !may_be_waking) || retries == MAX_RETRIES) break;
         pthread_mutex_unlock(&python->lock);
         nanosleep(&(struct timespec){0, RETRY_NS}, NULL);
         pthread_mutex_lock(&python->lock);

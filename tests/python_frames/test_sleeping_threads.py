@@ -1,6 +1,11 @@
 """A thread that sleeps in the kernel cannot answer its trap, so it is read from outside while other threads go on."""
 
 import subprocess
+import sys
+
+import pytest
+
+import perfev
 
 from support import needs
 from support.pythons import Program, each_python, needs_python_frames
@@ -8,50 +13,54 @@ from support.running import innermost_lines
 
 pytestmark = [needs_python_frames, needs("root")]
 
-# It returns once no other thread runs, and the Sampler has had time to look at them.
+# It returns once the other threads sleep and the Sampler has looked at them. One that waits for the GIL soon wakes.
 LET_THEM_SLEEP = """
     def let_them_sleep():
         others = [thread.native_id for thread in threading.enumerate() if thread.daemon]
-        while not all("\\tS (" in open(f"/proc/self/task/{tid}/status").read() for tid in others):
-            time.sleep(0.01)
-        time.sleep(0.4)
-        return others
+        def states():
+            return [open(f"/proc/self/task/{tid}/status").read() for tid in others]
+        def switches(statuses):
+            return [status.partition("voluntary_ctxt_switches")[2] for status in statuses]
+        while True:
+            before = states()
+            time.sleep(0.05)
+            if all("\\tS (" in status for status in before) and switches(before) == switches(states()):
+                break
+        print(*others, flush=True)
+        sys.stdin.read()
 """
 
 
-@each_python
-def test_a_thread_that_never_wakes(python, tmp_path):
-    code = """
-    def nap():
-        time.sleep(600)  # for ever
-    threading.Thread(target=nap, daemon=True).start()
-    time.sleep(0.3)  # a while
-    os._exit(0)
-    """
-    program = Program(tmp_path, code)
-    lines = innermost_lines(program.sample("context-switches", python))
-    assert lines[program.line("for ever")] and lines[program.line("a while")]
+def sampled_asleep(program, event, python=sys.executable):
+    """The samples, and those of each thread that has slept."""
+    command = perfev.Command([python, program.path], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    with perfev.Sampler(event, target=command, call_graph="python") as sampler:
+        with command.process.stdin, command.process.stdout:
+            sleepers = command.process.stdout.readline().split()
+            sampler.flush()
+    assert command.returncode == 0
+    samples = perfev.symbolize(sampler.recording)
+    return samples, [samples[samples["tid"] == int(tid)] for tid in sleepers]
 
 
 @each_python
-def test_threads_that_wait_for_one_lock(python, tmp_path):
-    """From Python 3.13 on, they are in a list that runs through their stacks, so each writes to the one before."""
-    code = """
-    lock = threading.Lock()
+@pytest.mark.parametrize("wait", ["time.sleep(600)", "lock.acquire()", "tasks.get()"])
+def test_threads_that_never_wake(python, wait, tmp_path):
+    """Newer Pythons link those that wait for one thing through their stacks, so each writes to the one before."""
+    code = f"""
+    import queue
+    lock, tasks = threading.Lock(), queue.SimpleQueue()
     def wait():
-        lock.acquire()  # the wait
+        {wait}  # the wait
     lock.acquire()
     for _ in range(12):
         threading.Thread(target=wait, daemon=True).start()
-    print(*let_them_sleep(), flush=True)
-    time.sleep(0.2)  # later
+    let_them_sleep()
     os._exit(0)
     """
     program = Program(tmp_path, LET_THEM_SLEEP + code)
-    samples = program.sample("context-switches", python)
-    by_thread = [innermost_lines(samples[samples["tid"] == int(tid)]) for tid in program.output.split()]
-    assert [lines[program.line("the wait")] > 0 for lines in by_thread] == [True] * 12
-    assert innermost_lines(samples)[program.line("later")]
+    _, sleepers = sampled_asleep(program, "context-switches", python)
+    assert [innermost_lines(own)[program.line("the wait")] > 0 for own in sleepers] == [True] * 12
 
 
 @needs("tracefs", "program:cc")
@@ -74,5 +83,5 @@ def test_stacks_that_change_in_sleep_do_not_end_the_traps(tmp_path):
     os._exit(0)
     """
     program = Program(tmp_path, LET_THEM_SLEEP + code)
-    samples = program.sample("syscalls:sys_enter_recvfrom")
-    assert len(set(samples["tid"].tolist())) == 13 and innermost_lines(samples)[program.line("later")] == 1
+    samples, sleepers = sampled_asleep(program, "syscalls:sys_enter_recvfrom")
+    assert list(map(len, sleepers)) == [1] * 12 and innermost_lines(samples)[program.line("later")] == 1

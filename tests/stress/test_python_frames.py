@@ -78,9 +78,10 @@ def test_a_soak_of_the_agent(tmp_path):
 
 
 @needs("root", "tracefs")
+@pytest.mark.skipif(not LONG, reason="the race takes thousands of samples: make stress")
 def test_a_sleeper_keeps_its_frames_while_older_threads_end(tmp_path):
     """The way to a thread's state leads through those of all older threads."""
-    turns = 200 if LONG else 2
+    turns = 200
     code = f"""
     import ctypes
     def nap(usleep=ctypes.CDLL(None).usleep):

@@ -67,6 +67,7 @@ if GUEST == "icelake":
         values = metrics.read().values()
         assert sum(each.value * each.coverage for each in values) == pytest.approx(5 * retired, rel=0.001)
         assert all(0 < each.coverage < 1 for each in values)
+        assert sum(each.coverage for each in values) == pytest.approx(1, abs=0.3)
 
 
 if GUEST == "sapphire":
