@@ -36,6 +36,7 @@ struct pe_live {
     _Alignas(8) unsigned char rewritten[MAX_RECORD_SIZE];
     _Alignas(8) char outgoing[4 * MAX_RECORD_SIZE];
     size_t outgoing_size;
+    unsigned pause_seed;
 
     unsigned generation;
     pthread_mutex_t work_lock; /* held by the thread that works, except while it reads a file */
@@ -256,11 +257,17 @@ static int wait_for_turn(struct pe_live *live, int milliseconds) {
     return goes_on;
 }
 
+/* With even pauses, the readings of waiting threads fall into step with the program. Two threads that pass the GIL to and
+ * fro take 10 ms for a round, so the same one would be found waiting every time. */
+static int next_pause_ms(struct pe_live *live) {
+    return live->settings.wall ? PAUSE_MS - rand_r(&live->pause_seed) % (PAUSE_MS / 2 + 1) : PAUSE_MS;
+}
+
 static int work(struct pe_live *live, int is_once) {
     for (;;) {
         struct pass *pass = &live->pass;
         if (!pass->is_open) {
-            if (!wait_for_turn(live, is_once ? 0 : PAUSE_MS)) return PE_LIVE_DONE;
+            if (!wait_for_turn(live, is_once ? 0 : next_pause_ms(live))) return PE_LIVE_DONE;
             pass->is_open = 1;
             if (!open_pass(live)) {
                 pe_sink_count_dropped(live->settings.backlog, pass->records.memory, pass->records.size);

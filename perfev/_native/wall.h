@@ -2,7 +2,7 @@
  *
  * The SWITCH records say exactly when a thread is off its CPU. They have no stack, and an event that had one would need
  * privilege. But a thread that is off its CPU stands still, so the thread that unwinds reads its stack from outside,
- * about every 10 ms. The records that come later show whether it has stood still for all of that reading. */
+ * every 5 to 10 ms. The records that come later show whether it has stood still for all of that reading. */
 #pragma once
 #include <stdint.h>
 
