@@ -70,7 +70,7 @@ struct pe_bpf_met_code {
 struct pe_bpf_work {
     uint32_t is_busy, inner_tid;
     uint64_t interpreter, thread, cframe, frame, object, key;
-    uint64_t text;
+    uint64_t text, last_anchor;
     uint64_t hashed_size, size_so_far;
     unsigned char frame_copy[128], object_copy[256], text_copy[64];
     struct pe_bpf_met_code met[64];

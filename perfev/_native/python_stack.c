@@ -71,6 +71,7 @@ size_t read_python_stack(struct python_reader *reader, uint64_t thread, uint64_t
     uint64_t frame = innermost_frame(reader, thread), cframe = innermost_cframe(reader, thread);
     struct last_frame last = {0, INT64_MIN, 0};
     size_t length = 0;
+    int ends_with_run = 1;
     for (size_t depth = 0; frame && !reader->has_failed && 2 * depth + 2 <= capacity; depth++) {
         unsigned owner = layout->frame_owner ? (unsigned)read_number(reader, frame + layout->frame_owner, 1) : 0;
         if (owner >= FIRST_OWNER_ON_C_STACK) {
@@ -78,12 +79,16 @@ size_t read_python_stack(struct python_reader *reader, uint64_t thread, uint64_t
         } else if ((words[length] = word_of(reader, frame, owner, &last))) {
             length++;
         }
+        ends_with_run = owner >= FIRST_OWNER_ON_C_STACK;
         if (cframe && starts_run(reader, frame, cframe)) {
+            ends_with_run = 1;
             words[length++] = cframe;
             cframe = read_pointer(reader, cframe + layout->cframe_previous);
         }
         frame = read_pointer(reader, frame + layout->frame_previous);
     }
     *is_cut = frame != 0;
+    /* 3.11 and 3.12 show a new cframe before they set its frame. What is left there may lead to an idle generator. */
+    if (!layout->thread_frame && !*is_cut && !ends_with_run) reader->has_failed = 1;
     return reader->has_failed ? 0 : length;
 }

@@ -67,6 +67,10 @@ class StackReader:
         code.repeat(self._add_frame, at_most=lib.PE_BPF_MAX_FRAMES)
         with code.when(work.frame != 0, reading.outcome == lib.PE_BPF_WHOLE):
             reading.outcome = lib.PE_BPF_CUT
+        if not self.layout.thread_frame:
+            # As read_python_stack() in python_stack.c: a whole stack ends with a run of the loop.
+            with code.when(reading.outcome == lib.PE_BPF_WHOLE, reading.n_frames != 0, work.last_anchor == 0):
+                reading.outcome = lib.PE_BPF_FAILED
         with code.when(reading.outcome == lib.PE_BPF_FAILED):
             thread.state = 0
 
@@ -167,7 +171,7 @@ class StackReader:
                 added.anchor = work.cframe
                 work.cframe = outer
 
-        work.frame = self._in_frame(layout.frame_previous)
+        work.frame, work.last_anchor = self._in_frame(layout.frame_previous), added.anchor
         reading.n_frames += 1
         reading.outcome = lib.PE_BPF_WHOLE
         code.leave(_GO_ON)

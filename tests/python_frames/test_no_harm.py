@@ -13,6 +13,7 @@ from perfev import PerfevWarning
 
 from support import needs, system
 from support.pythons import (
+    ENTERING_FRAMES,
     TIMES_BLOCKED,
     Program,
     about,
@@ -266,27 +267,14 @@ def test_an_event_that_the_handler_causes_falls_back_to_native_stacks(event, tmp
 
 @each_python
 def test_frames_that_are_half_made_are_survived(python, tmp_path):
-    """The program does little but enter and leave frames, in all the ways that there are."""
-    code = """
-    class Thing:
-        def __init__(self): pass
-        def __add__(self, other): return self
-    def generator():
-        yield from map(lambda x: x, range(3))
-    def recurse(depth):
-        return depth and recurse(depth - 1)
-    end = time.thread_time() + 0.5
-    while time.thread_time() < end:
-        for _ in range(100):
-            Thing() + sum(generator())
-        recurse(300)
-    """
-    program = Program(tmp_path, code)
+    program = Program(tmp_path, ENTERING_FRAMES + "enter_frames(0.5)")
     samples = program.sample("cpu-clock", python, frequency=10_000)
     times = in_function(samples, "recurse")["time"]
     stacks = stacks_of(samples[(samples["time"] > times[0]) & (samples["time"] < times[-1])], "python")
     whole = sum(count for stack, count in stacks.items() if stack and stack[-1][1:3] == ("<module>", str(program.path)))
-    assert whole > 0.99 * stacks.total() > 3000
+    # In 3.11 and 3.12 a call from C hides the stack for a moment, which is 0.1 to 1.1% of this program's time.
+    hides_stacks = subprocess.check_output([python, "-V"], text=True).startswith(("Python 3.11", "Python 3.12"))
+    assert whole > (0.975 if hides_stacks else 0.99) * stacks.total() > 3000
 
 
 @needs("module:gevent")

@@ -9,8 +9,8 @@ import perfev
 from perfev.analysis.python_frames import innermost_python_frames
 
 from support import LONG, needs, system
-from support.pythons import PYTHONS, Program, needs_python_frames
-from support.running import innermost_lines
+from support.pythons import ENTERING_FRAMES, PYTHONS, Program, each_python, needs_python_frames, stacks_of
+from support.running import Running, innermost_lines
 
 pytestmark = needs_python_frames
 
@@ -120,3 +120,23 @@ def test_waiting_for_a_sampler_that_is_stopped_in_a_reading_fills_no_ring(tmp_pa
     program = Program(tmp_path, code)
     events = [f"syscalls:sys_enter_{name}" for name in ("nanosleep", "clock_nanosleep", "getppid")]
     assert system.in_child(lambda: innermost_lines(program.sample(events))[program.line("the calls")]) == 200
+
+
+@needs("root")
+@pytest.mark.skipif(not LONG, reason="one sample in 100,000 meets a stale frame: make stress")
+@each_python
+@pytest.mark.parametrize("by_bpf", [False, True], ids=["handler", "BPF"])
+def test_a_frame_that_is_half_made_never_gives_a_stack_without_its_callers(by_bpf, python, tmp_path):
+    program = (Running if by_bpf else Program)(tmp_path, ENTERING_FRAMES + "enter_frames(20)")
+    if by_bpf:
+        with program.started(python) as pid:
+            with perfev.Sampler(
+                "cpu-clock", target=perfev.Process(pid), call_graph="python", frequency=10_000
+            ) as sampler:
+                program.finish()
+        samples = perfev.symbolize(sampler.recording)
+    else:
+        samples = program.sample("cpu-clock", python, frequency=10_000)
+    stacks = stacks_of(samples, "python")
+    outermost = {stack[-1].symbol for stack in stacks if stack and stack[0].file == str(program.path)}
+    assert outermost == {"<module>"}

@@ -128,6 +128,23 @@ def about(count):
     return pytest.approx(count + 1, abs=1.5)
 
 
+# It does little but enter and leave frames, in all the ways that there are.
+ENTERING_FRAMES = """
+class Thing:
+    def __init__(self): pass
+    def __add__(self, other): return self
+def generator():
+    yield from map(lambda x: x, range(3))
+def recurse(depth):
+    return depth and recurse(depth - 1)
+def enter_frames(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        for _ in range(100):
+            Thing() + sum(generator())
+        recurse(300)
+"""
+
 # search() has the C library call back a function that throws into a chain of generators.
 THROWING = """
 import ctypes
