@@ -162,6 +162,12 @@ static void note_silence(struct pe_python *python, struct pe_python_process *pro
     if (is_repeated && ++process->unanswered >= MAX_UNANSWERED) retire(python, process, PE_PYTHON_DISPLACED);
 }
 
+static int max_retries_for(enum stillness stillness) {
+    if (stillness == MAY_BE_ANSWERING) return MAX_RETRIES;
+    /* A thread that is handed something on its stack, as by a SimpleQueue, is about to wake and answer. */
+    return stillness == HAS_RUN_ON ? MAX_RETRIES_IF_CHANGED : 0;
+}
+
 static const struct python_answer *await_answer(struct pe_python *python, struct pe_python_process *process,
                                                 const struct python_sample *sample) {
     union {
@@ -173,9 +179,7 @@ static const struct python_answer *await_answer(struct pe_python *python, struct
     for (int retries = 0;; retries++) {
         began = sample_clock_now(python);
         stillness = read_if_still(python, process, sample, &outside.answer);
-        /* A thread that is handed something on its stack, as by a SimpleQueue, is about to wake and answer. */
-        int may_be_waking = stillness == HAS_RUN_ON && retries < MAX_RETRIES_IF_CHANGED;
-        if ((stillness != MAY_BE_ANSWERING && !may_be_waking) || retries == MAX_RETRIES) break;
+        if (retries >= max_retries_for(stillness)) break;
         pthread_mutex_unlock(&python->lock);
         nanosleep(&(struct timespec){0, RETRY_NS}, NULL);
         pthread_mutex_lock(&python->lock);

@@ -23,7 +23,7 @@ LET_THEM_SLEEP = """
             return [status.partition("voluntary_ctxt_switches")[2] for status in statuses]
         while True:
             before = states()
-            time.sleep(0.05)
+            time.sleep(0.05)  # a while
             if all("\\tS (" in status for status in before) and switches(before) == switches(states()):
                 break
         print(*others, flush=True)
@@ -59,8 +59,9 @@ def test_threads_that_never_wake(python, wait, tmp_path):
     os._exit(0)
     """
     program = Program(tmp_path, LET_THEM_SLEEP + code)
-    _, sleepers = sampled_asleep(program, "context-switches", python)
+    samples, sleepers = sampled_asleep(program, "context-switches", python)
     assert [innermost_lines(own)[program.line("the wait")] > 0 for own in sleepers] == [True] * 12
+    assert innermost_lines(samples)[program.line("a while")]
 
 
 @needs("tracefs", "program:cc")

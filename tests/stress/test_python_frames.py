@@ -123,7 +123,7 @@ def test_waiting_for_a_sampler_that_is_stopped_in_a_reading_fills_no_ring(tmp_pa
 
 
 @needs("root")
-@pytest.mark.skipif(not LONG, reason="one sample in 100,000 meets a stale frame: make stress")
+@pytest.mark.skipif(not LONG, reason="one sample in 300,000 meets a stale frame: make stress")
 @each_python
 @pytest.mark.parametrize("by_bpf", [False, True], ids=["handler", "BPF"])
 def test_a_frame_that_is_half_made_never_gives_a_stack_without_its_callers(by_bpf, python, tmp_path):

@@ -71,9 +71,10 @@ static void *reserve(struct python_channel *channel, size_t size) {
             /* If each trap waited, the next would be due before the program could run. */
             if (LOAD(channel->stuck_end) == end) return NULL;
             if (!deadline) deadline = now_for(channel) + PATIENCE_NS;
-            if (pause_until(channel, deadline)) continue;
-            STORE(channel->stuck_end, end);
-            return NULL;
+            if (!pause_until(channel, deadline)) {
+                STORE(channel->stuck_end, end);
+                return NULL;
+            }
         } else if (__sync_bool_compare_and_swap(&channel->head, head, head + padding + size)) {
             if (padding) finish(message_at(channel, head, padding), MESSAGE_PADDING);
             return message_at(channel, head + padding, size);
